@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTHON ?= $(shell test -x "$(VENV)/bin/python" && echo "$(VENV)/bin/python" || echo python3)
 # Each test process holds TensorFlow and starts others, so one for each core of a large machine would run out of memory.
 JOBS ?= 2
-# ARGS goes to the target's command, as in `make test ARGS=tests/launchers`.
+# ARGS goes to the target's command, as in `make test ARGS=tests/pipeline/launchers`.
 ARGS ?=
 
 # Servers that Debian does not have, for the tests.
@@ -58,7 +58,7 @@ tools: venv ## Only install the tests' servers: SeaweedFS, etcd and Kubernetes' 
 	    seaweedfs=4.18 etcd kubernetes-server=1.34; }
 	@test -x "$(TOOLS)/mlflow/bin/mlflow" || { \
 	  $(BIN)/uv venv --quiet --clear --python $(BIN)/python "$(TOOLS)/mlflow" && \
-	  $(BIN)/uv pip install --quiet --no-config --python "$(TOOLS)/mlflow" --requirement tests/targets/mlflow-server.txt; }
+	  $(BIN)/uv pip install --quiet --no-config --python "$(TOOLS)/mlflow" --requirement tests/registry/targets/mlflow-server.txt; }
 
 venv: ## Only build or update the virtual environment
 	@command -v "$(PYTHON)" >/dev/null || { echo "There is no $(PYTHON): install Python 3.11, or add PYTHON=<its path> to make." >&2; exit 1; }

@@ -13,9 +13,9 @@ from pathlib import Path
 import pandas as pd
 
 import mlcore
-from mlcore.commands.predict import predict_file
 from mlcore.config import Pipeline
 from mlcore.config.loading import with_overrides
+from mlcore.serving.batch import predict_file
 
 
 @dataclass(frozen=True)

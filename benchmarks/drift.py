@@ -20,8 +20,8 @@ import pandas as pd
 import pyarrow as pa
 
 from mlcore.config import Pipeline
-from mlcore.ingest.profiles import Profile, ProfileSettings
-from mlcore.ingest.statistics import Profiler
+from mlcore.data.ingest.profiles import Profile, ProfileSettings
+from mlcore.data.ingest.statistics import Profiler
 from mlcore.validation.drift import GoodDay, judge
 
 UNIT_FACTORS = (1.609, 60, 1 / 60, 1000, 1 / 1000)

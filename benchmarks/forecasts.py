@@ -17,17 +17,17 @@ import pandas as pd
 import pyarrow as pa
 
 import mlcore
-from mlcore.columns.declared import SLICE
 from mlcore.config import Pipeline
 from mlcore.config.loading import with_overrides
+from mlcore.data.columns.declared import SLICE
+from mlcore.data.run_splits import splits_of
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
-from mlcore.export.client import load_model
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Exported
 from mlcore.runs.lookup import latest_run
 from mlcore.runs.run import Run
-from mlcore.runs.splits import splits_of
+from mlcore.serving.export.client import load_model
 
 MONTH_ENDS = {"March": "2013-03-31", "June": "2013-06-30", "September": "2013-09-30", "December": "2013-12-30"}
 Row = tuple[str, float, float]

@@ -12,11 +12,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlcore.config import Pipeline
+from mlcore.data.readers.digests import undigested
+from mlcore.data.readers.reading import read_piece
+from mlcore.data.readers.rows import FilePiece
+from mlcore.data.readers.settings import parse_settings
 from mlcore.errors import DataError
-from mlcore.readers.digests import undigested
-from mlcore.readers.reading import read_piece
-from mlcore.readers.rows import FilePiece
-from mlcore.readers.settings import parse_settings
 from mlcore.storage import locate
 
 V2000 = """water

@@ -26,12 +26,12 @@ from mlcore.evaluation.gate import decide
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.scoring import score
-from mlcore.export.client import load_model
 from mlcore.learners.labelled import labelled
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Exported
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
+from mlcore.serving.export.client import load_model
 
 NUMBERS = ["hour", "sched_dep_time", "sched_arr_time", "distance", "dep_delay"]
 CATEGORIES = ["weekday", "carrier", "origin", "dest"]

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.workload import day_number
-from mlcore.commands.gc import collect
 from mlcore.config import Pipeline, load_config
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 
 RANDOM = np.random.default_rng(0)
 

@@ -30,12 +30,12 @@ from pathlib import Path
 import numpy as np
 
 import mlcore
-from mlcore.commands import gc, rollback
+from mlcore.pipeline.commands import gc, rollback
+from mlcore.pipeline.stages.preloading import import_libraries
 from mlcore.registry.log import Registry
-from mlcore.stages.preloading import import_libraries
+from mlcore.registry.targets import targets_behind
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import targets_behind
-from tests.targets.mlflow_server import running_mlflow
+from tests.registry.targets.mlflow_server import running_mlflow
 
 STAGES = ["plan", "validate", "transform", "train", "select", "export", "evaluate", "publish", "report"]
 KILLS_A_ROUND = {"train": 2, "export": 3, "publish": 3, "rollback": 2, "undo": 2, "gc": 2}

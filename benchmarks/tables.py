@@ -16,13 +16,13 @@ from sklearn import metrics
 
 import mlcore
 from benchmarks.table_sets import GENERATED, TABLES, TUNED, UNSEEN, Table
-from mlcore.columns.declared import TARGET
+from mlcore.data.columns.declared import TARGET
 from mlcore.evaluation.targets import encode_targets
-from mlcore.export.client import load_model
 from mlcore.learners.labelled import labelled
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Exported, Selected
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
+from mlcore.serving.export.client import load_model
 
 Splits = dict[str, pd.DataFrame]
 

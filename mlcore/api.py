@@ -6,16 +6,16 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
-from mlcore.commands.backfill import run_days
-from mlcore.commands.backfill.workers import workers_for
-from mlcore.commands.versions import described
 from mlcore.config import Pipeline, load_config
+from mlcore.data.sources.connections import connection_variables
 from mlcore.errors import ConfigError, MlcoreError
+from mlcore.pipeline.commands.backfill import run_days
+from mlcore.pipeline.commands.backfill.workers import workers_for
+from mlcore.pipeline.commands.versions import described
+from mlcore.pipeline.stages.plan import plan, resolve_date
+from mlcore.pipeline.stages.runner import run_night
 from mlcore.records.run import Failure, RunResult
 from mlcore.registry.log import Registry
-from mlcore.sources.connections import connection_variables
-from mlcore.stages.plan import plan, resolve_date
-from mlcore.stages.runner import run_night
 from mlcore.storage.workspace import Workspace
 
 
@@ -32,7 +32,7 @@ def run(
 
 def predict(config: Pipeline | str | os.PathLike[str], rows: Any, version: int | None = None) -> Any:
     """A pandas DataFrame or an Arrow table, as `rows` is, with what `mlcore predict` gives. Default: the live model."""
-    from mlcore.commands.predict.unsaved import predict_table
+    from mlcore.serving.batch.unsaved import predict_table
 
     return predict_table(_settings(config), rows, version)
 

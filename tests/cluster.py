@@ -20,7 +20,7 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 import yaml
 
-from mlcore.launchers.workers import free_addresses
+from mlcore.pipeline.launchers.workers import free_addresses
 from tests.gcs_emulator import LoopbackServer
 from tests.programs import program, server
 

@@ -7,8 +7,8 @@ import pandas as pd
 import yaml
 
 from mlcore.config import load_config
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 
 LAST_DAY = dt.date(2024, 3, 6)
 COLOURS = {"red": 2.0, "green": 0.0, "blue": -2.0}

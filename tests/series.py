@@ -10,16 +10,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlcore.columns.declared import DAY
-from mlcore.commands.predict.forecasts import predict_steps
-from mlcore.commands.predict.inputs import find_input
-from mlcore.commands.predict.shards import Shard as PredictShard
 from mlcore.config import Pipeline
-from mlcore.ingest.pieces import flat_values
-from mlcore.ingest.split_rules import split_rule
-from mlcore.ingest.splits import Splits
+from mlcore.data.columns.declared import DAY
+from mlcore.data.ingest.pieces import flat_values
+from mlcore.data.ingest.split_rules import split_rule
+from mlcore.data.ingest.splits import Splits
 from mlcore.records.data import ParsedPartition, Shard
 from mlcore.records.model import InputSpec, LabelSpec, ModelSpec
+from mlcore.serving.batch.forecasts import predict_steps
+from mlcore.serving.batch.inputs import find_input
+from mlcore.serving.batch.shards import Shard as PredictShard
 from mlcore.storage.workspace import Workspace
 
 START = dt.date(2024, 1, 1)
@@ -110,6 +110,6 @@ def last_value_forecast(folder, rows, files=1, shard=None, zoned=False, **change
     def predict(table):
         return {"prediction": lists(table, "sales")[:, -1:, None].repeat(windowing.horizon, axis=1).astype(np.float32)}
 
-    with mock.patch("mlcore.export.client.load_model", return_value=SimpleNamespace(predict=predict)):
+    with mock.patch("mlcore.serving.export.client.load_model", return_value=SimpleNamespace(predict=predict)):
         _, tables = predict_steps(parsed.config, find_input(str(inputs)), None, spec, PredictShard.parse(shard))
         return pa.concat_tables(table for table, _ in tables).to_pandas().astype({"time": str})

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from mlcore.launchers.workers import free_addresses
+from mlcore.pipeline.launchers.workers import free_addresses
 from mlcore.storage import bucket as buckets
 from mlcore.storage import locate
 from tests.gcs_emulator import Emulator

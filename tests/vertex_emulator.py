@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from google.cloud.aiplatform_v1 import CustomJob
 
-from mlcore.launchers.workers import free_addresses
+from mlcore.pipeline.launchers.workers import free_addresses
 from tests.gcs_emulator import LoopbackServer
 
 ROUTE = re.compile(r"/v1/(?P<parent>projects/[^/]+/locations/[^/]+)/customJobs(?:/(?P<id>\d+)(?P<cancel>:cancel)?)?")

@@ -16,7 +16,7 @@ from mlcore.cli import (
     transform,
     validation,
 )
-from mlcore.stages.table import STAGES
+from mlcore.pipeline.stages.table import STAGES
 
 app = typer.Typer(
     help="Retrain TensorFlow models from one pipeline file.",

@@ -7,15 +7,15 @@ import yaml
 from mlcore.cli.options import AsJson, ConfigFile, Date, Overrides, Root, load, print_fields, print_json, print_table
 from mlcore.learners import learner_of
 from mlcore.learners.training import Training
+from mlcore.pipeline.stages.plan import draft_plan, resolve_date
 from mlcore.records.training import Transformed
-from mlcore.stages.plan import draft_plan, resolve_date
 
 
 def check(
     config: ConfigFile, date: Date = None, overrides: Overrides = None, root: Root = None, as_json: AsJson = False
 ) -> None:
     """Verify the settings, the data and the store, and say what a run would do."""
-    from mlcore.commands.check import dry_run
+    from mlcore.pipeline.commands.check import dry_run
 
     settings = load(config, overrides, root)
     found = dry_run(settings, resolve_date(settings, date))
@@ -44,7 +44,7 @@ def describe(
     config: ConfigFile, date: Date = None, overrides: Overrides = None, root: Root = None, as_json: AsJson = False
 ) -> None:
     """Print the raw, transformed and model specifications, and the settings in effect."""
-    from mlcore.commands.check import drafted_through
+    from mlcore.pipeline.commands.check import drafted_through
 
     settings = load(config, overrides, root)
     run = drafted_through(draft_plan(settings, resolve_date(settings, date)), "transform")

@@ -19,8 +19,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show how much worse a version scores when each feature is shuffled."""
-    from mlcore.commands.explain import explain
     from mlcore.evaluation.wording import figure
+    from mlcore.pipeline.commands.explain import explain
 
     found = explain(options.load(config, overrides, root), version, rows)
     if as_json:

@@ -52,11 +52,11 @@ def init(
         raise ConfigError("--task takes only `forecast`. It and --horizon need your data and --label COLUMN.")
     options = []
     if label is None:
-        from mlcore.commands.init import write_example
+        from mlcore.cli.drafting import write_example
 
         pipeline = write_example(example or "flights", folder)
     else:
-        from mlcore.commands.init.draft import write_draft, write_query_draft
+        from mlcore.cli.drafting.draft import write_draft, write_query_draft
 
         if data is None:
             pipeline, draft = write_query_draft(

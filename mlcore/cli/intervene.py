@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from mlcore.cli.options import AsJson, ConfigFile, Overrides, Reason, Root, load, print_result
-from mlcore.commands import pin as pinning
-from mlcore.commands import rollback as rolling_back
+from mlcore.pipeline.commands import pin as pinning
+from mlcore.pipeline.commands import rollback as rolling_back
 
 
 def rollback(

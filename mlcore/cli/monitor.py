@@ -13,8 +13,8 @@ def monitor(
     config: ConfigFile, date: Date = None, overrides: Overrides = None, root: Root = None, as_json: AsJson = False
 ) -> None:
     """Score the version that served each day, up to a date, and show the alerts that stand."""
-    from mlcore.commands.monitor import monitor_through
-    from mlcore.stages.plan import resolve_date
+    from mlcore.pipeline.commands.monitor import monitor_through
+    from mlcore.pipeline.stages.plan import resolve_date
 
     settings = load(config, overrides, root)
     result = monitor_through(settings, resolve_date(settings, date))
@@ -60,7 +60,7 @@ def backtest(
 ) -> None:
     """Replay a range of nights under several settings or cadences, and say which to choose. Production is untouched."""
     from mlcore import api
-    from mlcore.commands import backtest as replays
+    from mlcore.pipeline.commands import backtest as replays
     from mlcore.report.backtest import plot_backtest
 
     plot = (plot or config.with_name("backtest.png")).absolute()

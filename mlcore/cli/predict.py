@@ -6,7 +6,7 @@ import typer
 
 from mlcore.cli.options import AsJson, ConfigFile, KeepFormulas, Overrides, Root, load, print_fields, print_json
 from mlcore.errors import ConfigError
-from mlcore.stages.plan import parse_date
+from mlcore.pipeline.stages.plan import parse_date
 
 
 def predict(
@@ -39,7 +39,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Add the model's prediction to each row of a file or a query."""
-    from mlcore.commands.predict import predict_file
+    from mlcore.serving.batch import predict_file
 
     settings = load(config, overrides, root)
     options: dict[str, Any] = {
@@ -51,7 +51,7 @@ def predict(
     if input is not None and not (query or date):
         done = predict_file(settings, input, output, **options)
     elif input is None and (text := query or (date and settings.data.query)):
-        from mlcore.commands.predict.unsaved import predict_query
+        from mlcore.serving.batch.unsaved import predict_query
 
         day = parse_date(date) if date else settings.schedule.default_date()
         done = predict_query(settings, text, day, output, **options)

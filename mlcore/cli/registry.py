@@ -10,14 +10,14 @@ import yaml
 from rich.filesize import decimal
 
 from mlcore.cli.options import AsJson, ConfigFile, Overrides, Root, load, metrics_text, print_json, print_table
-from mlcore.commands.gc import collect
-from mlcore.commands.versions import described
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.commands.versions import described
 from mlcore.registry.log import Registry
 from mlcore.registry.stale import Backfill, StaleVersion, find_stale
 from mlcore.registry.state import State
+from mlcore.registry.targets import targets_behind
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import targets_behind
 
 
 def versions(

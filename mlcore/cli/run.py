@@ -74,10 +74,10 @@ def run_through(
     skip_gate: bool = False,
 ) -> "Run":
     """Plan a run, or join a stored one as a training worker, and take it as far as `stage`."""
-    from mlcore.launchers.workers import is_worker
+    from mlcore.pipeline.launchers.workers import is_worker
+    from mlcore.pipeline.stages.plan import plan, resolve_date
+    from mlcore.pipeline.stages.runner import run_night, run_stage
     from mlcore.runs.lookup import latest_run
-    from mlcore.stages.plan import plan, resolve_date
-    from mlcore.stages.runner import run_night, run_stage
 
     if stage == "tune" and config.tune is None:
         raise ConfigError("tune: the pipeline file has no such section. Add one to search hyperparameters.")

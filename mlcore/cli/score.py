@@ -8,11 +8,11 @@ import typer
 from mlcore.cli import options
 from mlcore.cli.options import AsJson, ConfigFile, Overrides, Root, metrics_text
 from mlcore.errors import ConfigError
-from mlcore.stages.plan import resolve_date
+from mlcore.pipeline.stages.plan import resolve_date
 from mlcore.storage import locate_given
 
 if TYPE_CHECKING:
-    from mlcore.commands.continuous_eval import Watched
+    from mlcore.pipeline.commands.continuous_eval import Watched
 
 
 def score(
@@ -47,7 +47,7 @@ def score(
     if not watch and (run_id or output):
         raise ConfigError("--run-id and --output belong to --watch. Add that, or leave them out.")
     if watch:
-        from mlcore.commands import continuous_eval
+        from mlcore.pipeline.commands import continuous_eval
 
         folder = locate_given(output) if output else None
         _follow(
@@ -56,7 +56,7 @@ def score(
         )
         return
 
-    from mlcore.commands.score import score_model
+    from mlcore.pipeline.commands.score import score_model
 
     scores = score_model(settings, version, checkpoint, day, on or ())
     if as_json:

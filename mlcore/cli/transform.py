@@ -45,7 +45,7 @@ def transform(
 
 
 def _write_splits(run: Run, folder: Location, file_format: Format, keep_formulas: bool) -> None:
-    from mlcore.writers import write_tables
+    from mlcore.data.writers import write_tables
 
     for split in SPLITS:
         tables, file = learner_of(run.plan).preprocessor.rows(run, split), folder / f"{split}.{file_format}"

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from mlcore.cli.options import AsJson, ConfigFile, Date, Overrides, Reason, Root, load, print_result
-from mlcore.commands.accept import accept_day
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands.accept import accept_day
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.validation import SCHEMA, Validated
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
 from mlcore.storage import locate
 
 

@@ -48,29 +48,31 @@ class ColumnType:
 
 COLUMN_TYPES = {
     "number": ColumnType(
-        "mlcore.columns.number.values:NumberValues", "mlcore.columns.number.tensors:NumberTensors", ("shape",)
+        "mlcore.data.columns.number.values:NumberValues", "mlcore.data.columns.number.tensors:NumberTensors", ("shape",)
     ),
     "category": ColumnType(
-        "mlcore.columns.category.values:CategoryValues", "mlcore.columns.category.tensors:CategoryTensors", _VOCABULARY
+        "mlcore.data.columns.category.values:CategoryValues",
+        "mlcore.data.columns.category.tensors:CategoryTensors",
+        _VOCABULARY,
     ),
     "tags": ColumnType(
-        "mlcore.columns.tags.values:TagValues",
-        "mlcore.columns.tags.tensors:TagTensors",
+        "mlcore.data.columns.tags.values:TagValues",
+        "mlcore.data.columns.tags.tensors:TagTensors",
         (*_VOCABULARY, "max_tokens", "delimiter"),
         cells=MAX_TAGS,
     ),
     "text": ColumnType(
-        "mlcore.columns.text.values:TextValues",
-        "mlcore.columns.text.tensors:TextTensors",
+        "mlcore.data.columns.text.values:TextValues",
+        "mlcore.data.columns.text.tensors:TextTensors",
         (*_VOCABULARY, "max_tokens", *_ENCODER),
         cells=128,
     ),
     "timestamp": ColumnType(
-        "mlcore.columns.timestamp.values:TimestampValues", "mlcore.columns.timestamp.tensors:TimestampTensors"
+        "mlcore.data.columns.timestamp.values:TimestampValues", "mlcore.data.columns.timestamp.tensors:TimestampTensors"
     ),
     "image": ColumnType(
-        "mlcore.columns.image.values:ImageValues",
-        "mlcore.columns.image.tensors:ImageTensors",
+        "mlcore.data.columns.image.values:ImageValues",
+        "mlcore.data.columns.image.tensors:ImageTensors",
         ("image_size", "folder", *_ENCODER),
         cells=3 * 128 * 128,
         most_rows=256,

@@ -41,7 +41,7 @@ class GpuSettings(LauncherSettings):
 
 
 class LocalSettings(GpuSettings):
-    implementation = "mlcore.launchers.local:LocalLauncher"
+    implementation = "mlcore.pipeline.launchers.local:LocalLauncher"
     remote = False
 
 
@@ -57,7 +57,7 @@ class ContainerSettings(LauncherSettings):
 
 
 class VertexSettings(ContainerSettings):
-    implementation = "mlcore.launchers.vertex:VertexLauncher"
+    implementation = "mlcore.pipeline.launchers.vertex:VertexLauncher"
     takes_secrets = False
 
     project: GoogleProject | None = None
@@ -100,7 +100,7 @@ def _pod_template(template: dict[str, Any]) -> dict[str, Any]:
 
 
 class KubernetesSettings(ContainerSettings, GpuSettings):
-    implementation = "mlcore.launchers.kubernetes:KubernetesLauncher"
+    implementation = "mlcore.pipeline.launchers.kubernetes:KubernetesLauncher"
 
     namespace: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")] | None = added(None)
     """Kubernetes: the Job's namespace, in lower case. Default: that of the context, or of the pod that starts it."""

@@ -22,12 +22,12 @@ class ModelType:
 
 STUDENT = "mlcore.learners.student:StudentLearner"
 """It takes the learner of any of the types below as its teacher."""
-_NETWORK = "mlcore.learners.network:NetworkLearner"
+_NETWORK = "mlcore.learners.network.learner:NetworkLearner"
 MODEL_TYPES = {
     "tfx": ModelType("mlcore.learners.tfx.learner:RunFnLearner", function="run_fn"),
     "custom": ModelType(_NETWORK, function="build_model"),
     "auto": ModelType("mlcore.learners.auto:AutoLearner", forecaster="mlcore.learners.forecast:AutoForecastLearner"),
-    "trees": ModelType("mlcore.learners.trees:TreesLearner", TABLE_TASKS),
+    "trees": ModelType("mlcore.learners.trees.learner:TreesLearner", TABLE_TASKS),
     "network": ModelType(_NETWORK, TABLE_TASKS),
     "gru": ModelType(_NETWORK, ("forecast",)),
     "lstm": ModelType(_NETWORK, ("forecast",)),

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import BLOCK, SLICE, TARGET, columns_of
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import BLOCK, SLICE, TARGET, columns_of
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.new_classes import new_class_notes

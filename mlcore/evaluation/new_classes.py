@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from mlcore.columns.labels import is_positive
+from mlcore.data.columns.labels import is_positive
 from mlcore.errors import DataError
 from mlcore.records.model import LabelSpec
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mlcore.columns import tensors_of
+from mlcore.data.columns import tensors_of
 from mlcore.records.model import InputSpec, ModelSpec
 
 _ROWS_TRIED = 20

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlcore.columns.declared import TARGET
-from mlcore.ingest.row_likeness import cell_hashes
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.row_likeness import cell_hashes
 
 _MOST_KEPT = 500_000
 _LABEL_BITS = np.uint64(0xFFFF)

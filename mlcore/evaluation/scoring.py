@@ -6,11 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.data.ingest.pieces import flat_values
 from mlcore.errors import DataError
 from mlcore.evaluation.scored import Scored, UserMetric
 from mlcore.evaluation.targets import encode_targets
-from mlcore.ingest.pieces import flat_values
 from mlcore.records.model import ModelSpec
 
 _PROBABILITIES_AT_ONCE = 4_000_000

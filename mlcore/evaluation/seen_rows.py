@@ -7,9 +7,9 @@ from typing import Literal, Self, get_args
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import DAY
+from mlcore.data.columns.declared import DAY
+from mlcore.data.ingest.split_rules import was_trained_on
 from mlcore.evaluation.row_digests import RowDigests, digests_of
-from mlcore.ingest.split_rules import was_trained_on
 from mlcore.records.data import SplitRule, TrainedRows
 
 Basis = Literal["rule", "digests", "both"]

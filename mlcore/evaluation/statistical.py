@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mlcore.ingest.pieces import flat_values
+from mlcore.data.ingest.pieces import flat_values
 from mlcore.records.model import ModelSpec
 
 _WINDOWS_AT_ONCE = 4096
@@ -13,7 +13,7 @@ def statistical_baseline(table: pa.Table, spec: ModelSpec) -> np.ndarray | None:
     """Shaped like the model's outputs. None if the table holds no windows."""
     if spec.windowing is None:
         return None
-    from mlcore.transform.statistical import statistical_forecasts
+    from mlcore.features.transform.statistical import statistical_forecasts
 
     columns = [flat_values(table[name]).to_numpy(zero_copy_only=False) for name in spec.windowing.labels]
     history = np.stack(columns, axis=-1).reshape(table.num_rows, -1, len(columns))

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.labels import is_positive
+from mlcore.data.columns.labels import is_positive
 from mlcore.records.model import LabelSpec
 
 

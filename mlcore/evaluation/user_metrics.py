@@ -7,7 +7,7 @@ from mlcore.errors import ConfigError, UserCodeError
 from mlcore.evaluation.metric_names import check_metrics_exist, is_built_in
 from mlcore.evaluation.scored import UserMetric
 from mlcore.runs.plan import Plan
-from mlcore.usercode import blame
+from mlcore.runs.usercode import blame
 
 
 def user_metrics(plan: Plan) -> dict[str, UserMetric]:

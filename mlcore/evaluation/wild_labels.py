@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import TARGET
+from mlcore.data.columns.declared import TARGET
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.targets import encode_targets
 from mlcore.records.model import LabelSpec

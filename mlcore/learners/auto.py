@@ -5,10 +5,10 @@ So a checkpoint is a whole model, which can be scored, selected and exported whi
 
 from typing import TYPE_CHECKING, Any
 
-from mlcore.learners.network import NetworkLearner
+from mlcore.learners.network.learner import NetworkLearner
 from mlcore.learners.preprocessing import BinningPreprocessor
 from mlcore.learners.training import Folders, Model, Training
-from mlcore.learners.trees import (
+from mlcore.learners.trees.learner import (
     blend_of,
     refitted_blend,
     restored_trees,
@@ -24,9 +24,9 @@ from mlcore.storage import Location
 from mlcore.storage.outputs import Output
 
 if TYPE_CHECKING:
-    from mlcore.export.writing import Predictor
-    from mlcore.training.blending import Candidates
-    from mlcore.training.distribution import Cluster
+    from mlcore.learners.network.blending import Candidates
+    from mlcore.learners.network.distribution import Cluster
+    from mlcore.serving.export.writing import Predictor
 
 
 class AutoLearner(NetworkLearner):
@@ -45,7 +45,7 @@ class AutoLearner(NetworkLearner):
         return fitted or tree_candidates(training, names, folders.checkpoints)
 
     def refit(self, training: Training, held_out: Model, folder: Location) -> tuple[Checkpoint, Design | None]:
-        from mlcore.training.checkpoints import Checkpoints
+        from mlcore.learners.network.checkpoints import Checkpoints
 
         arrays, design = {}, None
         if any(each.weight and each.name == NETWORK for each in held_out.checkpoint.members):
@@ -55,7 +55,7 @@ class AutoLearner(NetworkLearner):
         return refitted_blend(training, held_out, folder, arrays), design
 
     def restore(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint) -> "Predictor":
-        from mlcore.training.checkpoints import Checkpoints
+        from mlcore.learners.network.checkpoints import Checkpoints
 
         arrays, members = Checkpoints(run.workspace.checkpoints(trained.key)).load(checkpoint), []
         for each in checkpoint.members:

@@ -19,7 +19,7 @@ from mlcore.storage import Location
 from mlcore.storage.outputs import Output
 
 if TYPE_CHECKING:
-    from mlcore.export.writing import Predictor
+    from mlcore.serving.export.writing import Predictor
 
 
 class Learner(ABC):
@@ -71,12 +71,12 @@ class Learner(ABC):
     def write_model(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint, target: Location) -> ModelSpec:
         """Write the SavedModel: the transform graph, then the restored predictor."""
         from mlcore.evaluation.threshold import fit_threshold
-        from mlcore.export import writing
-        from mlcore.models.bands import fit_band_factors
-        from mlcore.pretrained.encoders import shared_encoder
-        from mlcore.training.feed import Examples
-        from mlcore.training.steps import scored_by
-        from mlcore.transform.graph import load_graph
+        from mlcore.features.pretrained.encoders import shared_encoder
+        from mlcore.features.transform.graph import load_graph
+        from mlcore.learners.network.feed import Examples
+        from mlcore.learners.network.steps import scored_by
+        from mlcore.serving.export import writing
+        from mlcore.serving.export.bands import fit_band_factors
 
         config, transformed = run.config, run.output("transform", Transformed)
         data, predictor, threshold = transformed.value, self.restore(run, trained, checkpoint), config.threshold

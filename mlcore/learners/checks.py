@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher, get_close_matches
 
 from mlcore.config.training import Model, Train
+from mlcore.data.ingest.holidays import check_place
 from mlcore.errors import ConfigError
-from mlcore.ingest.holidays import check_place
 from mlcore.runs.plan import Plan
-from mlcore.usercode import FUNCTIONS
+from mlcore.runs.usercode import FUNCTIONS
 
 _RUN_FN_SETTINGS = {
     "model": ("signature", "output", "classes", "logits", "keras"),

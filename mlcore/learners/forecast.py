@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mlcore.learners.network import NetworkLearner
+from mlcore.learners.network.learner import NetworkLearner
 from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.training import Folders, Model, Training, examples_of
 from mlcore.records.data import SplitRule
@@ -14,10 +14,10 @@ from mlcore.storage import Location
 from mlcore.storage.outputs import Output
 
 if TYPE_CHECKING:
-    from mlcore.export.writing import Predictor
-    from mlcore.training.blending import Candidates
-    from mlcore.training.distribution import Cluster
-    from mlcore.transform.encoders import Encoder
+    from mlcore.features.transform.encoders import Encoder
+    from mlcore.learners.network.blending import Candidates
+    from mlcore.learners.network.distribution import Cluster
+    from mlcore.serving.export.writing import Predictor
 
 
 class AnchorPreprocessor(Preprocessor):
@@ -25,9 +25,9 @@ class AnchorPreprocessor(Preprocessor):
         return "statistical forecasts", run.plan.network_type
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
-        from mlcore.ingest.split_rules import days_with_rows
-        from mlcore.transform.anchors import AnchorEncoder
-        from mlcore.transform.windows import WindowEncoder
+        from mlcore.data.ingest.split_rules import days_with_rows
+        from mlcore.features.transform.anchors import AnchorEncoder
+        from mlcore.features.transform.windows import WindowEncoder
 
         windows = super().encoder(run, rule)
         assert isinstance(windows, WindowEncoder) and run.config.forecast
@@ -42,7 +42,7 @@ class AutoForecastLearner(NetworkLearner):
         return {"type": "auto"}
 
     def candidates(self, training: Training, folders: Folders, cluster: "Cluster") -> "Candidates | None":
-        from mlcore.training.blending import Candidates
+        from mlcore.learners.network.blending import Candidates
 
         if training.trial_share is not None:  # A search changes only the network.
             return None
@@ -57,7 +57,7 @@ class AutoForecastLearner(NetworkLearner):
         return checkpoint.model_copy(update={"members": held_out.checkpoint.members}), design
 
     def restore(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint) -> "Predictor":
-        from mlcore.models.blend import ForecastBlend
+        from mlcore.learners.network.models.blend import ForecastBlend
 
         network = super().restore(run, trained, checkpoint)
         members = _statistical(run) | {NETWORK: network}
@@ -65,8 +65,8 @@ class AutoForecastLearner(NetworkLearner):
 
 
 def _statistical(run: Run) -> dict[str, "Predictor"]:
-    from mlcore.models.anchored import StatisticalMember
-    from mlcore.transform.statistical import member_names
+    from mlcore.features.transform.statistical import member_names
+    from mlcore.learners.network.models.anchored import StatisticalMember
 
     data = run.output("transform", Transformed).value
     assert data.rule.windowing
@@ -75,8 +75,8 @@ def _statistical(run: Run) -> dict[str, "Predictor"]:
 
 def _scored(run: Run, member: "Predictor") -> tuple[Any, dict[str, float | None]]:
     from mlcore.evaluation.user_metrics import user_metrics
-    from mlcore.training.blending import mean_loss, scores_of
-    from mlcore.training.steps import scored_by
+    from mlcore.learners.network.blending import mean_loss, scores_of
+    from mlcore.learners.network.steps import scored_by
 
     examples = examples_of(run)
     if not examples.data.rule.has_eval:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from mlcore.ingest.pieces import Piece
-from mlcore.ingest.splits import Splits
+from mlcore.data.ingest.pieces import Piece
+from mlcore.data.ingest.splits import Splits
+from mlcore.data.run_splits import splits_of, transform_of
 from mlcore.learners import learner_of
 from mlcore.records.data import SplitName
 from mlcore.records.training import Transformed
 from mlcore.runs.run import Run
-from mlcore.runs.splits import splits_of, transform_of
 
 
 def labelled(run: Run, split: SplitName, splits: Splits | None = None) -> Iterator[pa.Table]:

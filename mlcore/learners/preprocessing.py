@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from mlcore.columns.declared import TARGET, columns_of
-from mlcore.models import architecture
+from mlcore.data.columns.declared import TARGET, columns_of
+from mlcore.learners.network.models import architecture
 from mlcore.records.data import SplitName, SplitRule
 from mlcore.records.training import Transformed
 from mlcore.registry.lineage import source_of
@@ -18,7 +18,7 @@ from mlcore.storage.outputs import Output
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from mlcore.transform.encoders import Encoder
+    from mlcore.features.transform.encoders import Encoder
 
 REVISION = 1
 SETTINGS = {
@@ -52,9 +52,9 @@ class Preprocessor:
         return fingerprint(settings, vocabularies, self.key(run), *run.plan.encoders.values())
 
     def transform(self, run: Run, folder: Location) -> Transformed:
-        from mlcore.runs.splits import splits_of
-        from mlcore.transform.daily import DailyTransform
-        from mlcore.transform.transforming import transform_splits
+        from mlcore.data.run_splits import splits_of
+        from mlcore.features.transform.daily import DailyTransform
+        from mlcore.features.transform.transforming import transform_splits
 
         splits = splits_of(run)
         encoder = self.encoder(run, splits.rule)
@@ -64,9 +64,9 @@ class Preprocessor:
         return DailyTransform(run, encoder, splits, sources, self.recipe(run), libraries, folder).transform()
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
-        from mlcore.runs.splits import splits_of
-        from mlcore.transform.encoders import TableEncoder
-        from mlcore.transform.user_encoder import UserEncoder
+        from mlcore.data.run_splits import splits_of
+        from mlcore.features.transform.encoders import TableEncoder
+        from mlcore.features.transform.user_encoder import UserEncoder
 
         plan, config = run.plan, run.config
         users = (
@@ -74,14 +74,14 @@ class Preprocessor:
         )
         encoder = architecture(config.task).encoder(config, plan.attachments, rule, users)
         if plan.encoders and isinstance(encoder, TableEncoder):
-            from mlcore.pretrained.encoding import embeddings_of
+            from mlcore.features.pretrained.encoding import embeddings_of
 
             return replace(encoder, encodings=[*encoder.encodings, *embeddings_of(run, splits_of(run).pieces("train"))])
         return encoder
 
     def with_label(self, transformed: Output[Transformed], table: "pa.Table") -> "pa.Table":
         """Those of the raw rows for which `preprocessing_fn` derives a label, with it as TARGET."""
-        from mlcore.transform.graph import load_graph, with_derived_label
+        from mlcore.features.transform.graph import load_graph, with_derived_label
 
         outputs = load_graph((transformed.files / "graph").url).apply(table, transformed.value.inputs)
         table, has_label = with_derived_label(table, outputs[TARGET])
@@ -89,8 +89,8 @@ class Preprocessor:
 
     def rows(self, run: Run, split: SplitName) -> Iterator["pa.Table"]:
         """What training reads, with columns named for people."""
-        from mlcore.transform.files import place_of, read_examples
-        from mlcore.transform.readable import readable
+        from mlcore.features.transform.files import place_of, read_examples
+        from mlcore.features.transform.readable import readable
 
         transformed = run.output("transform", Transformed)
         for file in transformed.value.files[split]:
@@ -115,8 +115,8 @@ class BinningPreprocessor(Preprocessor):
         return "bins"
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
-        from mlcore.columns.number.bins import Bins
-        from mlcore.transform.encoders import TableEncoder
+        from mlcore.data.columns.number.bins import Bins
+        from mlcore.features.transform.encoders import TableEncoder
 
         encoder = super().encoder(run, rule)
         numbers = {name: each for name, each in run.config.features.items() if each.type == "number"}
@@ -136,8 +136,8 @@ class StudentPreprocessor(Preprocessor):
         return (self._teacher.key(run), "ngrams") if has_text else self._teacher.key(run)
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
-        from mlcore.columns.text.ngrams import Ngrams
-        from mlcore.transform.encoders import TableEncoder
+        from mlcore.data.columns.text.ngrams import Ngrams
+        from mlcore.features.transform.encoders import TableEncoder
 
         encoder = self._teacher.encoder(run, rule)
         texts = {name: each for name, each in run.config.features.items() if each.type == "text"}

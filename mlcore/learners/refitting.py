@@ -14,32 +14,32 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import BLOCK, TARGET
 from mlcore.config.gate import ThresholdTarget
+from mlcore.data.columns.declared import BLOCK, TARGET
+from mlcore.data.ingest.refit_splits import RefitSplits
+from mlcore.data.ingest.split_rules import joined_rows
+from mlcore.data.ingest.splits import Splits
+from mlcore.data.run_splits import splits_of
 from mlcore.errors import DataError
 from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.refit_checks import refit_fault
 from mlcore.evaluation.scoring import score
 from mlcore.evaluation.threshold import carried_over
 from mlcore.evaluation.wild_labels import counted, spreads_of
-from mlcore.export.client import load_model
-from mlcore.ingest.refit_splits import RefitSplits
-from mlcore.ingest.split_rules import joined_rows
-from mlcore.ingest.splits import Splits
+from mlcore.features.pretrained.embedding import cache_of
+from mlcore.features.transform.transforming import transform_again, transform_splits
 from mlcore.learners import learner_of
 from mlcore.learners.labelled import labelled
+from mlcore.learners.network.feed import Examples
+from mlcore.learners.network.steps import scored_by
 from mlcore.learners.training import Model, Training, examples_of
-from mlcore.pretrained.embedding import cache_of
 from mlcore.records.model import ModelSpec
 from mlcore.records.training import ExampleFile, Trained, Transformed
 from mlcore.runs.run import Run
-from mlcore.runs.splits import splits_of
+from mlcore.serving.export.client import load_model
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output, R
-from mlcore.training.feed import Examples
-from mlcore.training.steps import scored_by
-from mlcore.transform.transforming import transform_again, transform_splits
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,9 @@ from mlcore.config.model_types import BINNED
 from mlcore.config.training import Model as ModelSettings
 from mlcore.errors import ConfigError
 from mlcore.learners.base import Learner
-from mlcore.learners.network import NetworkLearner
+from mlcore.learners.network.learner import NetworkLearner
+from mlcore.learners.network.recipe import design_of, schedule_of
+from mlcore.learners.network.selection import choose
 from mlcore.learners.preprocessing import StudentPreprocessor
 from mlcore.learners.training import Folders, Model, Training, criterion_of, examples_of
 from mlcore.records.design import Defaults, Design
@@ -21,11 +23,9 @@ from mlcore.runs.plan import Plan
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.outputs import Output
-from mlcore.training.recipe import design_of, schedule_of
-from mlcore.training.selection import choose
 
 if TYPE_CHECKING:
-    from mlcore.training.loop import TrainingJob
+    from mlcore.learners.network.loop import TrainingJob
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +65,9 @@ class StudentLearner(NetworkLearner):
         return _record(_job(training.run))
 
     def fit(self, training: Training, folders: Folders) -> Trained | None:
-        from mlcore.training import loop
-        from mlcore.training.checkpoints import Checkpoints
-        from mlcore.training.distribution import alone
+        from mlcore.learners.network import loop
+        from mlcore.learners.network.checkpoints import Checkpoints
+        from mlcore.learners.network.distribution import alone
 
         run, key = training.run, _teacher_key(folders.checkpoints)
         log.info("train: first the teacher, of type %s", run.plan.model_type)
@@ -85,9 +85,9 @@ class StudentLearner(NetworkLearner):
 
     def refit(self, training: Training, held_out: Model, folder: Location) -> tuple[Checkpoint, Design | None]:
         """The teacher is refitted, and a new student learns from it for as many epochs as the first did."""
-        from mlcore.training import loop
-        from mlcore.training.checkpoints import Checkpoints
-        from mlcore.training.distribution import alone
+        from mlcore.learners.network import loop
+        from mlcore.learners.network.checkpoints import Checkpoints
+        from mlcore.learners.network.distribution import alone
 
         run, first = training.run, teacher_of(held_out.run, held_out.trained)
         assert first
@@ -123,8 +123,8 @@ def _model(run: Run, checkpoints: Location, teacher: Teacher) -> Model:
 def _job(run: Run) -> "TrainingJob":
     """Its examples are still the run's own. The settings of the model and the learning rate are the teacher's."""
     from mlcore.evaluation.user_metrics import user_metrics
+    from mlcore.learners.network.loop import TrainingJob
     from mlcore.learners.transfer_set import perturbed_count
-    from mlcore.training.loop import TrainingJob
 
     examples = examples_of(run)
     tensors = [each.model_copy(update={"for_student": False}) for each in examples.data.tensors if not each.encoder]

@@ -10,14 +10,14 @@ import pyarrow as pa
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
 from mlcore.evaluation.user_metrics import user_metrics
-from mlcore.export.client import ExportedModel
+from mlcore.features.pretrained.embedding import cache_of
+from mlcore.features.transform.raw import serving_tensor
 from mlcore.learners import learner_of
 from mlcore.learners.student import StudentLearner
 from mlcore.learners.training import Model
-from mlcore.pretrained.embedding import cache_of
 from mlcore.records.evaluation import Served
+from mlcore.serving.export.client import ExportedModel
 from mlcore.storage import Location, locate
-from mlcore.transform.raw import serving_tensor
 
 _SINGLE_CALLS = 15
 _BATCH_ROWS, _BATCH_CALLS, _BATCH_SECONDS = 256, 5, 1.0

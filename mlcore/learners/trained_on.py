@@ -3,9 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from mlcore.data.ingest.split_rules import covers
+from mlcore.data.run_splits import splits_of
 from mlcore.evaluation.row_digests import RowDigests
 from mlcore.evaluation.seen_rows import SeenRows
-from mlcore.ingest.split_rules import covers
 from mlcore.learners.labelled import labelled
 from mlcore.records.data import SplitName, SplitRule, TrainedRows
 from mlcore.records.evaluation import DIGESTS_FILE, Evaluation
@@ -14,7 +15,6 @@ from mlcore.records.training import Trained
 from mlcore.records.validation import Validated
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.runs.splits import splits_of
 
 
 def run_digests(run: Run) -> RowDigests | None:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from mlcore.evaluation.metric_names import default_metric, ranked_by
+from mlcore.learners.network.selection import Criterion
 from mlcore.records.training import Checkpoint, Trained, Transformed, Tuned
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.outputs import Output
-from mlcore.training.selection import Criterion
 
 if TYPE_CHECKING:
-    from mlcore.training.feed import Examples
+    from mlcore.learners.network.feed import Examples
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Model:
 
 
 def examples_of(run: Run) -> "Examples":
-    from mlcore.training.feed import Examples
+    from mlcore.learners.network.feed import Examples
 
     transformed = run.output("transform", Transformed)
     return Examples(transformed.files, transformed.value)

@@ -8,24 +8,24 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns import values_of
-from mlcore.columns.declared import TARGET
 from mlcore.config import Pipeline
 from mlcore.config.features import rows_at_once
+from mlcore.data.columns import values_of
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.pieces import as_lists, flat_values
+from mlcore.data.run_splits import splits_of
 from mlcore.environment import heavy_imports
-from mlcore.ingest.pieces import as_lists, flat_values
+from mlcore.features.transform.encoders import TableEncoder
+from mlcore.features.transform.files import WEIGHT, write_examples
+from mlcore.features.transform.graph import load_graph
 from mlcore.learners.base import Learner
 from mlcore.learners.labelled import labelled
+from mlcore.learners.network.feed import Arrays, Examples
 from mlcore.learners.training import Model, examples_of
 from mlcore.records.data import SplitName
 from mlcore.records.design import Design
 from mlcore.records.training import ExampleFile
-from mlcore.runs.splits import splits_of
 from mlcore.storage import Location
-from mlcore.training.feed import Arrays, Examples
-from mlcore.transform.encoders import TableEncoder
-from mlcore.transform.files import WEIGHT, write_examples
-from mlcore.transform.graph import load_graph
 
 with heavy_imports():
     import tensorflow as tf

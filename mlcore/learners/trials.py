@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from mlcore.errors import ConfigError, TrainingError
 from mlcore.learners.checks import check_hyperparameters
+from mlcore.learners.network.selection import choose
 from mlcore.learners.training import Folders, Training, criterion_of
+from mlcore.learners.tuning.search import Proposal, search
+from mlcore.learners.tuning.space import DEFAULT_SPACE, Space
 from mlcore.records.training import Search, Trained, Transformed
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
-from mlcore.training.selection import choose
-from mlcore.tuning.search import Proposal, search
-from mlcore.tuning.space import DEFAULT_SPACE, Space
 
 
 def search_by_fitting(run: Run, fit: Callable[[Training, Folders], Trained | None], trials: Location) -> Search:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from mlcore.columns.declared import columns_of
 from mlcore.config.validation import Validation
-from mlcore.ingest.stored import READING, Reading
+from mlcore.data.columns.declared import columns_of
+from mlcore.data.ingest.stored import READING, Reading
 from mlcore.records.data import ParsedPartition
 from mlcore.records.registry import Version
 from mlcore.records.validation import Validated

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
+from mlcore.data.ingest.profiles import ColumnProfile
 from mlcore.evaluation.bootstrap import Bootstrap
 from mlcore.evaluation.curves import calibration_of
 from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.metrics import metric_names
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.slices import slices_of
-from mlcore.ingest.profiles import ColumnProfile
 from mlcore.records.monitoring import Estimate, MonitoredDay, SliceScore
 from mlcore.validation.limits import DEVIATIONS, quantile_distance, stands_apart
 

@@ -11,33 +11,33 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import DAY, LAST_DAY, TARGET, columns_of
+from mlcore.data.columns.declared import DAY, LAST_DAY, TARGET, columns_of
+from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.split_rules import on_days
+from mlcore.data.ingest.splits import Splits
+from mlcore.data.ingest.stored import Reading
+from mlcore.data.readers.reading import pieces_of, read_piece
+from mlcore.data.readers.settings import parse_settings
+from mlcore.data.sources.partitions import current_partition
 from mlcore.errors import DataError
 from mlcore.evaluation.contenders import Contender, gather
 from mlcore.evaluation.row_digests import RowDigests, digests_of
 from mlcore.evaluation.scoring import Model
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.evaluation.user_metrics import user_metrics
-from mlcore.export.client import load_model
-from mlcore.ingest.partitions import by_key, stored_partitions
-from mlcore.ingest.profiles import ProfileSettings
-from mlcore.ingest.split_rules import on_days
-from mlcore.ingest.splits import Splits
-from mlcore.ingest.stored import Reading
+from mlcore.features.pretrained.cache import Cache
+from mlcore.features.pretrained.embedding import embedded
 from mlcore.learners.labelled import labelled
 from mlcore.learners.trained_on import version_digests
 from mlcore.monitoring.figures import labelled_figures, prediction_figures, summarised
-from mlcore.pretrained.cache import Cache
-from mlcore.pretrained.embedding import embedded
-from mlcore.readers.reading import pieces_of, read_piece
-from mlcore.readers.settings import parse_settings
 from mlcore.records.data import Partition, SplitRule
 from mlcore.records.model import ModelSpec
 from mlcore.records.monitoring import MonitoredDay
 from mlcore.records.registry import Version
+from mlcore.registry.targets.serving_folder import model_location
 from mlcore.runs.run import Run
-from mlcore.sources.partitions import current_partition
-from mlcore.targets.serving_folder import model_location
+from mlcore.serving.export.client import load_model
 from mlcore.validation.repeats import repeats
 
 log = logging.getLogger(__name__)

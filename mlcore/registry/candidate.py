@@ -3,6 +3,7 @@
 import datetime as dt
 
 from mlcore.config.execution import STAGES
+from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import MlcoreError
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import HeldOut, Judgement, Version
@@ -12,7 +13,6 @@ from mlcore.registry.lineage import source_of, store_sources
 from mlcore.registry.promotion import obstacle
 from mlcore.registry.state import State
 from mlcore.runs.run import Run
-from mlcore.sources.partitions import find_partitions
 from mlcore.storage.outputs import Output
 
 JUDGEMENT = "judgement.json"

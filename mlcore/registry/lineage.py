@@ -4,12 +4,12 @@ import datetime as dt
 from collections.abc import Iterable
 
 from mlcore.config import Pipeline
+from mlcore.data.readers.digests import digest_of
+from mlcore.data.sources.partitions import current_partition
 from mlcore.errors import ConfigError
-from mlcore.readers.digests import digest_of
 from mlcore.records.data import Partition, Role
 from mlcore.records.registry import Source, Sources, Version
 from mlcore.registry.state import State
-from mlcore.sources.partitions import current_partition
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
 

@@ -8,7 +8,7 @@ from mlcore.config.model_types import ANCHORED, BINNED
 from mlcore.config.pipeline import Origin
 from mlcore.records.base import Record
 from mlcore.records.data import Partition
-from mlcore.usercode import UserCode
+from mlcore.runs.usercode import UserCode
 
 
 class Plan(Record):

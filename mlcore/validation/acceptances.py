@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Iterable
 
-from mlcore.ingest.stored import content_of
+from mlcore.data.ingest.stored import content_of
 from mlcore.records.base import Record
 from mlcore.records.data import Partition
 from mlcore.storage import Location

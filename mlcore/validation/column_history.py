@@ -4,9 +4,9 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from mlcore.columns import values_of
-from mlcore.columns.declared import Column
-from mlcore.ingest.profiles import ColumnProfile, Profile
+from mlcore.data.columns import values_of
+from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.profiles import ColumnProfile, Profile
 from mlcore.records.validation import Anomaly, Check
 from mlcore.validation.limits import (
     clump_share,

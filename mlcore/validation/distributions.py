@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from mlcore.columns import values_of
-from mlcore.columns.declared import Column
-from mlcore.ingest.profiles import ColumnProfile, Profile, pooled_values
+from mlcore.data.columns import values_of
+from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.profiles import ColumnProfile, Profile, pooled_values
 from mlcore.records.validation import Distribution
 
 _BINS = 16

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import pairwise
 from statistics import median
 
-from mlcore.columns.declared import Column
 from mlcore.config.validation import FeatureChecks, Validation
-from mlcore.ingest.profiles import Profile
+from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.profiles import Profile
 from mlcore.records.validation import Anomaly
 from mlcore.validation.column_checks import column_anomalies, new_value_note
 from mlcore.validation.column_history import ColumnHistory

@@ -4,14 +4,14 @@ import datetime as dt
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from mlcore.columns.declared import Column, columns_of
 from mlcore.config import Pipeline
 from mlcore.config.validation import Validation
+from mlcore.data.columns.declared import Column, columns_of
+from mlcore.data.ingest.profiles import Profile
+from mlcore.data.sources.partitions import current_partition, has_arrived
 from mlcore.errors import ConfigError, DataError
-from mlcore.ingest.profiles import Profile
 from mlcore.records.data import Partition, Role
 from mlcore.records.validation import Anomaly
-from mlcore.sources.partitions import current_partition, has_arrived
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import accepted_in
 from mlcore.validation.drift import FEWEST_DAYS, MOST_DAYS, GoodDay, comparable_days, judge

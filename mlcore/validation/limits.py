@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from mlcore.ingest.profiles import ColumnProfile, Profile
+from mlcore.data.ingest.profiles import ColumnProfile, Profile
 
 T = TypeVar("T")
 

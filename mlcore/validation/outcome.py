@@ -4,11 +4,11 @@ import datetime as dt
 from itertools import takewhile
 from typing import Any
 
-from mlcore.columns.declared import columns_of
-from mlcore.columns.tags.values import TAG_COUNT
 from mlcore.config import Pipeline
 from mlcore.config.features import MAX_TAGS
-from mlcore.ingest.stored import BAD_ROWS
+from mlcore.data.columns.declared import columns_of
+from mlcore.data.columns.tags.values import TAG_COUNT
+from mlcore.data.ingest.stored import BAD_ROWS
 from mlcore.records.validation import Anomaly, LeftOut, ValidationSummary
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.distributions import distributions

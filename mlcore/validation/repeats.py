@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from mlcore.columns import values_of
-from mlcore.columns.declared import Column
-from mlcore.ingest.profiles import ColumnProfile, Profile
+from mlcore.data.columns import values_of
+from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.profiles import ColumnProfile, Profile
 
 _BITS = 30
 """How unlikely it must be that two days agree by chance. Days of a few rows and a few values often do."""

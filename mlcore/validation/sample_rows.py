@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mlcore.columns.declared import Column
+from mlcore.data.columns.declared import Column
 from mlcore.records.data import ParsedPartition
 from mlcore.records.validation import Anomaly
 from mlcore.storage.workspace import Workspace

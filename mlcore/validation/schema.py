@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from mlcore.columns import values_of
-from mlcore.columns.declared import Column
+from mlcore.data.columns import values_of
+from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.profiles import Profile, pooled_values
+from mlcore.data.ingest.stored import STATISTICS, StoredPartition
 from mlcore.environment import heavy_imports
 from mlcore.errors import ConfigError
-from mlcore.ingest.profiles import Profile, pooled_values
-from mlcore.ingest.stored import STATISTICS, StoredPartition
 from mlcore.records.validation import Anomaly
 
 with heavy_imports():

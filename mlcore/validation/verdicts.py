@@ -3,9 +3,9 @@
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from mlcore.columns.declared import Column
-from mlcore.ingest.profiles import Profile
-from mlcore.ingest.stored import content_of
+from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.profiles import Profile
+from mlcore.data.ingest.stored import content_of
 from mlcore.records.base import Record
 from mlcore.records.data import Partition, Role
 from mlcore.records.validation import Anomaly

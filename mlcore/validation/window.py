@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mlcore.columns.declared import columns_of
 from mlcore.config import Pipeline
 from mlcore.config.data import Data
-from mlcore.ingest.stored import BAD_ROWS, StoredPartition
+from mlcore.data.columns.declared import columns_of
+from mlcore.data.ingest.stored import BAD_ROWS, StoredPartition
 from mlcore.records.data import Role
 from mlcore.records.validation import Anomaly
 from mlcore.storage.workspace import Workspace

@@ -5,8 +5,8 @@ from typing import Any
 from airflow.sdk import Asset
 
 from mlcore.records.registry import Version
+from mlcore.registry.targets.serving_folder import model_location
 from mlcore.storage.workspace import Workspace
-from mlcore.targets.serving_folder import model_location
 
 
 def live_model(pipeline: str) -> Asset:

@@ -9,8 +9,8 @@ from airflow.sdk.log import mask_secret
 
 from mlcore.config import Pipeline
 from mlcore.config.query import is_url
+from mlcore.data.sources.connections import variable_for
 from mlcore.errors import ConfigError
-from mlcore.sources.connections import variable_for
 from mlcore.storage import gcs_client, s3_client
 from mlcore.storage.credentials import credentials_from
 

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import DAG, BaseOperator, chain
 
 from mlcore.config import Pipeline
-from mlcore.stages.table import STAGES, stages_of
+from mlcore.pipeline.stages.table import STAGES, stages_of
 from mlcore_airflow.documentation import describe, summarize
 from mlcore_airflow.form import trigger_params
 from mlcore_airflow.notices import Notifiers

@@ -8,8 +8,8 @@ import psutil
 import yaml
 
 from mlcore.config import load_config
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.storage.workspace import Workspace
 
 DAY = dt.timedelta(days=1)

@@ -6,9 +6,9 @@ from airflow.sdk.exceptions import AirflowFailException, DagRunTriggerException
 
 import mlcore
 import mlcore_airflow as ml
-from mlcore.commands.rollback import rollback
+from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.stages.plan import plan
 from mlcore.registry.log import Registry
-from mlcore.stages.plan import plan
 from mlcore.storage.workspace import Workspace
 from tests.airflow_provider.contexts import DagRun
 from tests.airflow_provider.projects import DAY, YESTERDAY

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mlcore.config import load_config
-from mlcore.sources.partitions import has_arrived
+from mlcore.data.sources.partitions import has_arrived
 from mlcore_airflow.local import Api
 from mlcore_airflow.local.demo import demo_project
 from tests.airflow_provider.projects import YESTERDAY, processes_in

@@ -5,25 +5,25 @@ import shutil
 import pytest
 
 import mlcore
-from mlcore.commands.rollback import rollback
 from mlcore.config import load_config
 from mlcore.errors import DataError
 from mlcore.monitoring.history import History
+from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.stages.plan import plan
 from mlcore.records.monitoring import Alert, Monitored, MonitoredDay
 from mlcore.records.registry import LogEntry
 from mlcore.records.run import Failure
 from mlcore.registry.log import Registry
+from mlcore.registry.targets import TARGETS
 from mlcore.runs.lookup import latest_run
-from mlcore.stages.plan import plan
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import TARGETS
 from mlcore_airflow.ui.actions import actions_for
 from mlcore_airflow.ui.catalog import DagRun, Listing
 from mlcore_airflow.ui.chart import chart_of
 from mlcore_airflow.ui.overview import read_overview, settings_of
 from mlcore_airflow.ui.pages import models_page
 from tests.airflow_provider.projects import DAY, SCRIPT, YESTERDAY, window_of
-from tests.targets import pointer_target
+from tests.registry.targets import pointer_target
 
 
 def listing(config, run_id=None, state=None, paused=False, **fields):

@@ -10,9 +10,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import mlcore
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.log import Registry
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import Acceptance
 from mlcore_airflow.local import LocalAirflow

@@ -16,14 +16,14 @@ from airflow.sdk.exceptions import (
 from airflow.utils.file import list_py_file_paths
 
 import mlcore
-from mlcore import launchers
-from mlcore.commands.rollback import rollback
 from mlcore.config import load_config
+from mlcore.pipeline import launchers
+from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.history import history_of
 from mlcore.registry.log import Registry
 from mlcore.runs.lookup import latest_run
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
 from mlcore.storage.gcs_client import KEY
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow import PlanOperator, PredictOperator, ValidateOperator, live_model, retraining_dag

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from tests.data.sources.databases import sqlite_project, stored_bytes
 from tests.pipelines import LAST_DAY
-from tests.sources.databases import sqlite_project, stored_bytes
 
 TASKS = """
 import json, sys

@@ -12,12 +12,12 @@ import pytest
 import yaml
 
 import mlcore
-from mlcore import beam
-from mlcore.commands.predict import predict_file
 from mlcore.config import load_config
+from mlcore.data import beam
+from mlcore.data.ingest import parsing as ingest
+from mlcore.data.readers import rows
 from mlcore.errors import ConfigError, DataError, MlcoreError
-from mlcore.ingest import parsing as ingest
-from mlcore.readers import rows
+from mlcore.serving.batch import predict_file
 from mlcore.storage import locate
 from mlcore.storage.credentials import credentials_from
 from mlcore.storage.gcs_client import IMPERSONATE, KEY

@@ -13,8 +13,8 @@ from mlcore.cli.app import app
 from mlcore.storage import locate
 from mlcore_airflow.local import LocalAirflow
 from tests.postgres import PASSWORD, running_postgres
+from tests.registry.targets.mlflow_server import QUIET, running_mlflow
 from tests.seaweed import running_seaweed
-from tests.targets.mlflow_server import QUIET, running_mlflow
 
 pytestmark = pytest.mark.integration
 EXAMPLES = Path(__file__).parents[2] / "dags"

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit, softmax
 
-from mlcore.columns.declared import BLOCK, DAY, NAIVE, TARGET
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import BLOCK, DAY, NAIVE, TARGET
+from mlcore.data.ingest.pieces import as_lists, flat_values
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation import distributed
 from mlcore.evaluation.contenders import Contender
@@ -19,7 +20,6 @@ from mlcore.evaluation.metric_names import default_metric, direction_of
 from mlcore.evaluation.row_digests import RowDigests
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.evaluation.wild_labels import LabelSpread
-from mlcore.ingest.pieces import as_lists, flat_values
 from mlcore.records.data import SplitRule, TrainedRows
 from mlcore.records.model import ModelSpec
 from mlcore.storage import locate

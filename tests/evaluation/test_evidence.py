@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mlcore.columns.declared import TARGET
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import TARGET
 from mlcore.errors import DataError, MlcoreError, StorageError
 from mlcore.evaluation.contenders import Contender, gather
 from mlcore.evaluation.evidence import fair_rows

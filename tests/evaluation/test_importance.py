@@ -2,9 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mlcore.columns.declared import TARGET
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.pieces import as_lists
 from mlcore.evaluation.importance import Baseline, Sample, importance_of
-from mlcore.ingest.pieces import as_lists
 from mlcore.records.model import InputSpec, LabelSpec, ModelSpec
 
 

@@ -8,7 +8,7 @@ from mlcore.config import Pipeline
 from mlcore.errors import ConfigError, UserCodeError
 from mlcore.evaluation.metric_names import check_metric_names, default_metric, gate_metric
 from mlcore.evaluation.user_metrics import user_metrics
-from mlcore.usercode import UserCode
+from mlcore.runs.usercode import UserCode
 from tests.scores import BINARY, FORECAST, MULTICLASS, REGRESSION
 
 

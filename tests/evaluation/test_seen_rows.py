@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from mlcore.columns.declared import BUCKET, DAY, TARGET
+from mlcore.data.columns.declared import BUCKET, DAY, TARGET
 from mlcore.evaluation.row_digests import RowDigests
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.records.data import SplitRule, TrainedRows

@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mlcore
-from mlcore.commands.monitor import monitor_through
-from mlcore.commands.predict import predict_file
 from mlcore.config import Pipeline
 from mlcore.config.loading import with_overrides
+from mlcore.pipeline.commands.monitor import monitor_through
 from mlcore.records.training import Selected, Transformed
 from mlcore.runs.lookup import latest_run
+from mlcore.serving.batch import predict_file
 from tests.series import START, day, settings_of
 
 WINDOW, HORIZON, DAYS = 14, 3, 70

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlcore.columns.declared import TARGET
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.cadence import parse_step
+from mlcore.data.ingest.steps import later
 from mlcore.errors import DataError
-from mlcore.ingest.cadence import parse_step
-from mlcore.ingest.steps import later
 from mlcore.records.data import SPLITS
 from tests.series import Parsed, at, counting, day, lists, settings_of
 

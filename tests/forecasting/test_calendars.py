@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from mlcore.columns.declared import NAIVE, TARGET
+from mlcore.data.columns.declared import NAIVE, TARGET
+from mlcore.data.ingest.holidays import check_place, holiday_dates
+from mlcore.data.ingest.steps import Steps, to_clock
 from mlcore.errors import ConfigError
-from mlcore.ingest.holidays import check_place, holiday_dates
-from mlcore.ingest.steps import Steps, to_clock
 from tests.series import Parsed, at, counting, day, last_value_forecast, lists
 
 BUSINESS = pd.bdate_range("2024-01-01", "2024-04-05", tz="UTC")
@@ -20,7 +20,7 @@ EASTER = pd.to_datetime(["2024-03-29", "2024-04-01"], utc=True)
 def in_graph(times, windowing):
     import tensorflow as tf
 
-    from mlcore.columns.timestamp.local_time import window_clock
+    from mlcore.data.columns.timestamp.local_time import window_clock
 
     return window_clock(tf.constant([[int(each.timestamp()) for each in times]], tf.int64), windowing)
 
@@ -86,7 +86,7 @@ def test_the_graph_takes_the_same_steps_as_the_windows(tmp_path, times):
 
 
 def test_the_graph_knows_holidays_years_ahead(tmp_path):
-    from mlcore.columns.timestamp.local_time import holiday_counts
+    from mlcore.data.columns.timestamp.local_time import holiday_counts
 
     windowing = Parsed(tmp_path, counting(range(30))).rule.windowing
     clock = in_graph(pd.date_range("2041-06-30", periods=4, tz="UTC"), windowing)

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from mlcore.columns.declared import SCALE, TARGET
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import SCALE, TARGET
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names, gate_metric
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scored import Scored
-from mlcore.models.bands import fit_band_factors
-from mlcore.models.forecast_head import ForecastHead
+from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.records.model import LabelSpec
+from mlcore.serving.export.bands import fit_band_factors
 from tests.series import Parsed, counting, lists, settings_of
 
 LABEL = LabelSpec(task="forecast", names=["y"], shape=[2, 1], quantiles=[0.1, 0.9])

@@ -11,11 +11,11 @@ import yaml
 from numpy.testing import assert_allclose
 
 import mlcore
-from mlcore.commands.predict import predict_file
 from mlcore.config import load_config
 from mlcore.errors import DataError
 from mlcore.records.evaluation import Evaluation
 from mlcore.runs.lookup import latest_run
+from mlcore.serving.batch import predict_file
 from tests.series import START, day, settings_of
 
 WINDOW, HORIZON, DAYS, SHOPS = 14, 3, 60, 12

@@ -1,11 +1,11 @@
 import pandas as pd
 import pytest
 
-from mlcore.columns.declared import TARGET
-from mlcore.commands.predict import history
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest import windows
+from mlcore.data.ingest.series_keys import likely_key
 from mlcore.errors import DataError
-from mlcore.ingest import windows
-from mlcore.ingest.series_keys import likely_key
+from mlcore.serving.batch import history
 from tests.forecasting.test_windows import census
 from tests.series import Parsed, counting, day, last_value_forecast, lists
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from mlcore.features.transform.statistical import member_names, statistical_forecasts
 from mlcore.records.data import Step, Windowing
-from mlcore.transform.statistical import member_names, statistical_forecasts
 
 WEEK = np.array([1.3, 1.1, 1, 0.9, 0.9, 0.6, 1.2])
 

@@ -4,12 +4,12 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from mlcore.columns.declared import BLOCK, NAIVE, SLICE, TARGET
+from mlcore.data.columns.declared import BLOCK, NAIVE, SLICE, TARGET
+from mlcore.data.ingest import windows
+from mlcore.data.ingest.split_rules import trained_rows_of, was_trained_on
 from mlcore.errors import DataError
-from mlcore.ingest import windows
-from mlcore.ingest.split_rules import trained_rows_of, was_trained_on
+from mlcore.features.transform.window_counts import take_census
 from mlcore.records.data import SPLITS, TrainedRows
-from mlcore.transform.window_counts import take_census
 from tests.series import Parsed, counting, day, lists
 
 NAN = np.nan

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from mlcore.learners.base import Learner
+from mlcore.learners.network.checkpoints import Checkpoints
 from mlcore.records.training import Trained, Transformed
-from mlcore.training.checkpoints import Checkpoints
 
 
 class Shares:

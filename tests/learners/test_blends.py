@@ -8,17 +8,17 @@ import pyarrow as pa
 import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
-from mlcore.commands.continuous_eval import watch
 from mlcore.errors import ConfigError
-from mlcore.export.client import load_model
 from mlcore.learners import learner_of
+from mlcore.learners.network.checkpoints import Checkpoints
 from mlcore.learners.training import Training
+from mlcore.pipeline.commands.continuous_eval import watch
+from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Selected, Trained, Tuned
 from mlcore.runs.plan import Plan
-from mlcore.stages.export import export_checkpoint
+from mlcore.serving.export.client import load_model
 from mlcore.storage import locate
-from mlcore.training.checkpoints import Checkpoints
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
 
 AUTO = {"type": "auto", "hidden_units": [8]}

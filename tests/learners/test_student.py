@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 
 import mlcore
-from mlcore.columns.tensors import tf
 from mlcore.config import load_config
+from mlcore.data.columns.tensors import tf
 from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
 from mlcore.learners.training import Folders, Training
+from mlcore.pipeline.stages.plan import plan
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Trained
 from mlcore.runs.lookup import latest_run
-from mlcore.stages.plan import plan
 from tests.encoders import write_bert
 from tests.pipelines import LAST_DAY, sales, write_project
 

@@ -5,12 +5,12 @@ import datetime as dt
 import numpy as np
 import pytest
 
-from mlcore.commands.backtest import variants_of
 from mlcore.config import Pipeline
 from mlcore.config.monitor import Monitor
 from mlcore.monitoring.alerts import alerts_on, score_alerts
 from mlcore.monitoring.comparison import Replay, compare
 from mlcore.monitoring.retraining import LiveModel, decide
+from mlcore.pipeline.commands.backtest import variants_of
 from mlcore.records.monitoring import Estimate, MonitoredDay
 from tests.monitoring.test_serving import night
 from tests.pipelines import SETTINGS

@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 
 import mlcore
 from mlcore.cli.app import app
-from mlcore.commands.gc import collect
 from mlcore.monitoring.history import History
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_monitor, run_stage
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_monitor, run_stage
+from mlcore.registry.targets import TARGETS
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import TARGETS
 from tests.pipelines import days_ago, sales, write_day, write_project
-from tests.targets import pointer_target
+from tests.registry.targets import pointer_target
 
 WHEN_NEEDED = "schedule.retrain=when_needed"
 

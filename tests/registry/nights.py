@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlcore.config import load_config
+from mlcore.pipeline.stages import publish as publish_stage
+from mlcore.pipeline.stages import rejudge as rejudge_stage
+from mlcore.pipeline.stages.plan import plan
 from mlcore.records.data import ParsedPartition, SplitRule, TrainedRows
 from mlcore.records.evaluation import Check, Evaluation
 from mlcore.records.model import LabelSpec, ModelSpec
@@ -15,9 +18,6 @@ from mlcore.records.run import StageRecord
 from mlcore.records.training import REFITTED, ExampleFile, Exported, Refit, Trained, Transformed
 from mlcore.records.validation import Validated
 from mlcore.registry.log import Registry
-from mlcore.stages import publish as publish_stage
-from mlcore.stages import rejudge as rejudge_stage
-from mlcore.stages.plan import plan
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
 

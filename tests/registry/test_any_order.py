@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, invariant, rule, run_state_machine_as_test
 
-from mlcore.commands.gc import collect
-from mlcore.commands.rollback import rollback
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.commands.rollback import rollback
 from tests.registry.nights import Nights
 
 DAYS = st.integers(1, 4)

@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from mlcore.cli.app import app
-from mlcore.commands.gc import collect
-from mlcore.commands.pin import pin, unpin
-from mlcore.commands.rollback import rollback, undo_rollback
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.commands.pin import pin, unpin
+from mlcore.pipeline.commands.rollback import rollback, undo_rollback
 from mlcore.registry.history import history_of
 from tests.registry.nights import day, version
 

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 import mlcore
 from mlcore.cli.app import app
-from mlcore.commands.model_choice import choose_model
-from mlcore.commands.rollback import rollback
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.registry.stale import find_stale
-from mlcore.stages.plan import draft_plan
+from mlcore.serving.model_choice import choose_model
 from tests.registry.nights import day, version
 
 WARM = "train.warm_start=true"

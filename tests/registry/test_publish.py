@@ -2,11 +2,11 @@
 
 import pytest
 
-from mlcore.commands.rollback import rollback
 from mlcore.errors import DataError
+from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.stages import publish as publish_stage
+from mlcore.pipeline.stages import rejudge as rejudge_stage
 from mlcore.registry import announcements
-from mlcore.stages import publish as publish_stage
-from mlcore.stages import rejudge as rejudge_stage
 from tests.registry.nights import version
 
 

@@ -17,20 +17,20 @@ import pytest
 
 import mlcore
 from benchmarks.kills import FIRST, SECOND, live_predictions, write_project
-from mlcore.commands.gc import collect
-from mlcore.commands.rollback import rollback
 from mlcore.errors import StorageError
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.stages import runner
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
+from mlcore.pipeline.stages.table import stages_of
 from mlcore.registry.log import Registry
 from mlcore.registry.stale import find_stale
-from mlcore.stages import runner
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
-from mlcore.stages.table import stages_of
+from mlcore.registry.targets import TARGETS
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import TARGETS
+from tests.registry.targets import pointer_target
 from tests.stores import fill_up
-from tests.targets import pointer_target
 
 
 @pytest.fixture(scope="module")

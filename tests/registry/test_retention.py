@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from mlcore.commands import gc as retention
-from mlcore.commands.gc import collect
-from mlcore.commands.rollback import rollback
 from mlcore.config.retention import Retention
+from mlcore.pipeline.commands import gc as retention
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.commands.rollback import rollback
 from mlcore.records.data import SplitRule
 from mlcore.records.registry import LogEntry, Version
 from mlcore.records.training import Exported, Transformed
 from mlcore.registry.inventory import OutputName, StoredOutput, StoredRun
 from mlcore.registry.retention import choose
 from mlcore.registry.state import State
-from mlcore.targets.serving_folder import held_out_model
+from mlcore.registry.targets.serving_folder import held_out_model
 from tests.registry.nights import version
 from tests.stores import fill_up
 

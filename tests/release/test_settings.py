@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from mlcore import load_config
 from mlcore.config import Pipeline
-from mlcore.ingest.profiles import ProfileSettings
-from mlcore.readers.settings import ParseSettings
+from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.readers.settings import ParseSettings
 from mlcore.records.model import ModelSpec
 from tests.release.interpreter import REPOSITORY, unpack_release
 

@@ -115,7 +115,7 @@ def test_a_withdrawn_model_stays_withdrawn(today, project):
 
 def test_the_stopped_plan_is_finished(today, project):
     plan = project / "store/shop/runs/stopped/001"
-    today.python("-m", "mlcore.stages", "publish", "--plan", plan)
+    today.python("-m", "mlcore.pipeline.stages", "publish", "--plan", plan)
     newest = today.mlcore("versions", "shop.yaml")[0]
     assert (newest["version"], newest["status"]) == (version_of(ACCEPTED), "live")
     assert (newest["baseline"], newest["report_path"]) == (version_of(SECOND), str(plan / "report.html"))

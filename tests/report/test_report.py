@@ -1,4 +1,4 @@
-"""The page, from made-up stage outputs. tests/stages/test_evaluate.py reads the reports of real runs."""
+"""The page, from made-up stage outputs. tests/pipeline/stages/test_evaluate.py reads the reports of real runs."""
 
 import datetime as dt
 import json

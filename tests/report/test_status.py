@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 
 import mlcore
-from mlcore.commands.gc import collect
-from mlcore.commands.pin import pin
-from mlcore.commands.rollback import rollback, undo_rollback
 from mlcore.config.loading import with_overrides
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
+from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.commands.pin import pin
+from mlcore.pipeline.commands.rollback import rollback, undo_rollback
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
+from mlcore.registry.targets import TARGETS
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import TARGETS
 from tests.pipelines import days_ago, sales, write_project
-from tests.targets import pointer_target
+from tests.registry.targets import pointer_target
 
 OWNER = "<b>Pricing</b>"
 

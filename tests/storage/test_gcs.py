@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth.exceptions import RefreshError, TransportError
 
+from mlcore.data.readers.digests import check_unchanged, digested
 from mlcore.errors import ConfigError, StorageError
-from mlcore.readers.digests import check_unchanged, digested
 from mlcore.storage import gcs_client, locate
 from mlcore.storage.credentials import credentials_from
 

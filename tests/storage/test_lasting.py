@@ -1,7 +1,7 @@
 import pytest
 
 from mlcore.errors import ConfigError
-from mlcore.stages.plan import plan
+from mlcore.pipeline.stages.plan import plan
 from mlcore.storage.lasting import require_lasting
 from tests.registry.nights import Nights, day
 

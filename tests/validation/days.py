@@ -8,9 +8,9 @@ import pyarrow.csv
 import yaml
 
 from mlcore.config import load_config
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.validate import validate
 from mlcore.records.run import StageRecord
-from mlcore.stages.plan import plan
-from mlcore.stages.validate import validate
 
 SETTINGS = {
     "name": "orders",

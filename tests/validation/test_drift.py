@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from mlcore.config import Pipeline
-from mlcore.ingest.profiles import ProfileSettings
-from mlcore.ingest.statistics import Profiler
+from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.statistics import Profiler
 from mlcore.validation.distributions import distributions
 from mlcore.validation.drift import GoodDay, judge
 from mlcore.validation.limits import share_distance

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from mlcore.data.readers import conversion
 from mlcore.errors import DataError
-from mlcore.readers import conversion
 from tests.validation.days import Project, orders, replaced
 
 

@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 
 from mlcore.cli.app import app
 from mlcore.config import load_config
+from mlcore.data.ingest import parsing as ingest
+from mlcore.data.readers import rows as reader_limits
 from mlcore.errors import ConfigError, DataError, MlcoreError, UserCodeError
-from mlcore.ingest import parsing as ingest
-from mlcore.readers import rows as reader_limits
-from mlcore.stages.plan import plan
-from mlcore.stages.runner import run_stage
-from mlcore.stages.validate import validate
+from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
+from mlcore.pipeline.stages.validate import validate
 from mlcore.validation.summary import validation_summary
 from tests.validation.days import Project, date, orders, replaced, thousandfold
 
@@ -56,7 +56,7 @@ def test_an_unchanged_window_imports_nothing_heavy(project):
     project.write_days([0])
     project.validate(0)
     code = (
-        "import sys; from mlcore.runs.run import Run; from mlcore.stages.validate import validate;"
+        "import sys; from mlcore.runs.run import Run; from mlcore.pipeline.stages.validate import validate;"
         "from mlcore.validation.summary import validation_summary;"
         "run = Run.open(sys.argv[1]); assert validate(run).cached and validation_summary(run).passed;"
         "assert not {'numpy', 'pyarrow', 'tensorflow', 'apache_beam'} & set(sys.modules)"

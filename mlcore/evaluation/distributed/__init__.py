@@ -4,7 +4,7 @@ Which rows count depends on the whole split, so there are three passes. The firs
 scores. The second finds the wild labels and the ranges of scores. The third adds up the metrics' sums.
 """
 
-from mlcore.beam import run_passes
+from mlcore.data.beam import run_passes
 from mlcore.evaluation.distributed.scoring import Scoring
 from mlcore.evaluation.judging import Judged, Request
 from mlcore.evaluation.sums import merged

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mlcore.data.ingest.tf_examples import feature_batch
 from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
-from mlcore.ingest.tf_examples import feature_batch
+from mlcore.features.transform.graph import with_derived_label
 from mlcore.learners.tfx.schema import value_types
 from mlcore.records.model import LabelSpec
 from mlcore.storage import locate
-from mlcore.transform.graph import with_derived_label
 
 with heavy_imports():
     import tensorflow_transform as tft

@@ -21,7 +21,7 @@ from mlcore.storage.outputs import Output
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from mlcore.export.user_model import UserModel
+    from mlcore.serving.export.user_model import UserModel
 
 _HOW_TO_CALL = {"signature", "output", "classes", "logits"}
 
@@ -130,10 +130,10 @@ class RunFnLearner(Learner):
 
 
 def inspected(run: Run, model: Location) -> "UserModel":
-    from mlcore.export.client import load_saved
     from mlcore.learners.labelled import labelled
     from mlcore.learners.tfx.schema import RAW_SCHEMA, read_schema, value_types
     from mlcore.learners.tfx.signatures import inspect_model
+    from mlcore.serving.export.client import load_saved
 
     transformed = run.output("transform", Transformed)
     sample = next(labelled(run, "train"), None)

@@ -10,7 +10,7 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
-from mlcore.usercode import WHAT_IS_COPIED, UserCode
+from mlcore.runs.usercode import WHAT_IS_COPIED, UserCode
 
 
 @dataclass(frozen=True)

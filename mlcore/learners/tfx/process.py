@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mlcore.environment import exit_process, set_up_process
 from mlcore.errors import MlcoreError
-from mlcore.launchers import Process, describe_exit
+from mlcore.processes import Process, describe_exit
 from mlcore.records.base import Record
 from mlcore.records.run import Failure, StageRecord
 from mlcore.runs.plan import Plan

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlcore.columns.declared import columns_of
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import columns_of
 from mlcore.environment import heavy_imports
 from mlcore.errors import ConfigError, DataError
-from mlcore.export.user_model import UserModel
 from mlcore.records.model import InputSpec, ModelSpec, UserCall, ValueType
 from mlcore.records.training import Transformed
+from mlcore.serving.export.user_model import UserModel
 
 with heavy_imports():
     import tensorflow as tf

@@ -4,11 +4,13 @@ import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from mlcore.data.ingest.split_rules import joined_rows, trained_rows_of
+from mlcore.data.run_splits import splits_of
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
 from mlcore.evaluation.user_metrics import user_metrics
-from mlcore.ingest.split_rules import joined_rows, trained_rows_of
 from mlcore.learners.labelled import labelled
+from mlcore.learners.network.distribution import place
 from mlcore.learners.tfx import schema
 from mlcore.learners.tfx.learner import RunFnLearner, inspected
 from mlcore.learners.tfx.module import TrainerModule
@@ -23,12 +25,10 @@ from mlcore.records.training import SAVED_BY_RUN_FN, Search, Trained, Transforme
 from mlcore.records.validation import SCHEMA, Validated
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.runs.splits import splits_of
 from mlcore.storage import Location, locate
-from mlcore.training.distribution import place
 
 if TYPE_CHECKING:
-    from mlcore.tuning.search import Proposal
+    from mlcore.learners.tuning.search import Proposal
 
 log = logging.getLogger("mlcore.learners.tfx.steps")
 
@@ -57,8 +57,8 @@ def search(run: Run, trials: Location) -> Search:
             return run_tuner(module, arguments, trials)
         # KerasTuner settles on a Keras when it is imported.
         module.load()
-        from mlcore.tuning import search as searching
-        from mlcore.tuning.space import Space
+        from mlcore.learners.tuning import search as searching
+        from mlcore.learners.tuning.space import Space
 
         def score_trial(proposal: "Proposal") -> float | None:
             steps = arguments.train_steps and proposal.steps(arguments.train_steps)

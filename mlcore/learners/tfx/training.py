@@ -10,14 +10,14 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
+from mlcore.learners.tfx.components import FnArgs
 from mlcore.learners.tfx.module import TrainerModule
 from mlcore.learners.tfx.schema import RAW_SCHEMA
 from mlcore.records.data import SplitName
 from mlcore.records.training import Search, Transformed
+from mlcore.runs.usercode import blame
 from mlcore.storage import Location
 from mlcore.storage.outputs import Output
-from mlcore.tfx.components import FnArgs
-from mlcore.usercode import blame
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def run_tuner(module: TrainerModule, arguments: FnArgs, folder: Location) -> Sea
     module.load()
     _seed(module.config)
     # Not before the module has been loaded: KerasTuner settles on a Keras when it is imported.
-    from mlcore.tuning.trials import TrialLog
+    from mlcore.learners.tuning.trials import TrialLog
 
     result = module.call("tuner_fn", arguments)
     where = f"tuner_fn in {module.code.reference}"

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlcore.beam import run_each
-from mlcore.columns.declared import TARGET
 from mlcore.config import Pipeline
-from mlcore.ingest.pieces import Piece, Rows
-from mlcore.ingest.splits import Splits
-from mlcore.ingest.tf_examples import feature_batch
+from mlcore.data.beam import run_each
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.pieces import Piece, Rows
+from mlcore.data.ingest.splits import Splits
+from mlcore.data.ingest.tf_examples import feature_batch
+from mlcore.features.transform.analysis import run_analysers
+from mlcore.features.transform.encoders import inputs_of
+from mlcore.features.transform.labels import MAX_CLASSES, LabelTally, label_spec, tally
+from mlcore.features.transform.transforming import require_examples
 from mlcore.learners.tfx import graph, schema
 from mlcore.learners.tfx.module import TrainerModule
 from mlcore.learners.tfx.records import BATCH_ROWS, write_records
@@ -23,10 +27,6 @@ from mlcore.records.data import SPLITS, SplitName
 from mlcore.records.model import LabelSpec, ValueType
 from mlcore.records.training import ExampleFile, Transformed
 from mlcore.storage import Location, locate
-from mlcore.transform.analysis import run_analysers
-from mlcore.transform.encoders import inputs_of
-from mlcore.transform.labels import MAX_CLASSES, LabelTally, label_spec, tally
-from mlcore.transform.transforming import require_examples
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mlcore.commands.init import write_example
-from mlcore.commands.init.project import PIPELINE_FILE
+from mlcore.cli.drafting import write_example
+from mlcore.cli.drafting.project import PIPELINE_FILE
 from mlcore.config import Pipeline, load_config
+from mlcore.data.sources.partitions import find_partitions, has_arrived
 from mlcore.errors import MlcoreError
 from mlcore.evaluation.wording import figure
-from mlcore.launchers import Process
-from mlcore.sources.partitions import find_partitions, has_arrived
+from mlcore.pipeline.launchers import Process
 from mlcore_airflow.local.api import Api
 from mlcore_airflow.local.server import LocalAirflow
 

@@ -5,13 +5,13 @@ from typing import Any
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import Context
 
-from mlcore.commands.accept import accept_day
-from mlcore.commands.pin import pin, unpin
-from mlcore.commands.rollback import rollback, undo_rollback
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands.accept import accept_day
+from mlcore.pipeline.commands.pin import pin, unpin
+from mlcore.pipeline.commands.rollback import rollback, undo_rollback
 from mlcore.registry.log import Registry
+from mlcore.registry.targets import align_targets
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import align_targets
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.operators.base import PipelineOperator
 from mlcore_airflow.pipelines import PipelineSource, load_pipeline

@@ -10,10 +10,10 @@ from airflow.sdk.observability import stats
 
 from mlcore.errors import MlcoreError
 from mlcore.monitoring.history import History
+from mlcore.pipeline.stages.monitor import monitor_run
 from mlcore.records.monitoring import Monitored
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.stages.monitor import monitor_run
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.form import request_of
 from mlcore_airflow.notices import Notifiers, notify

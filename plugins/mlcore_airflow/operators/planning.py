@@ -6,12 +6,12 @@ from typing import Any
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
-from mlcore import launchers
+from mlcore.data.sources.partitions import awaited
 from mlcore.errors import ConfigError, MlcoreError
+from mlcore.pipeline import launchers
+from mlcore.pipeline.stages.plan import plan, resolve_date
+from mlcore.pipeline.stages.snapshot import take_snapshots
 from mlcore.runs.run import Run
-from mlcore.sources.partitions import awaited
-from mlcore.stages.plan import plan, resolve_date
-from mlcore.stages.snapshot import take_snapshots
 from mlcore.storage.local import LocalLocation
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.form import request_of

@@ -8,7 +8,7 @@ from typing import Any
 from airflow.sdk import Context
 
 from mlcore.errors import ConfigError, DataError, MlcoreError
-from mlcore.launchers import Process, describe_exit
+from mlcore.pipeline.launchers import Process, describe_exit
 from mlcore.registry.log import Registry
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.assets import live_model

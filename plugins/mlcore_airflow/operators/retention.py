@@ -2,7 +2,7 @@
 
 from airflow.sdk import Context
 
-from mlcore.commands.gc import collect
+from mlcore.pipeline.commands.gc import collect
 from mlcore_airflow.links import ReportLink
 from mlcore_airflow.operators.base import PipelineOperator
 

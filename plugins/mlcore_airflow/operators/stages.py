@@ -9,13 +9,13 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from mlcore import launchers
 from mlcore.errors import DataError
+from mlcore.pipeline import launchers
+from mlcore.pipeline.stages import preloading
+from mlcore.pipeline.stages.rejudge import on_current_verdict
+from mlcore.pipeline.stages.table import STAGES
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.stages import preloading
-from mlcore.stages.rejudge import on_current_verdict
-from mlcore.stages.table import STAGES
 from mlcore.validation.summary import validation_summary
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.links import ReportLink, VertexJobLink

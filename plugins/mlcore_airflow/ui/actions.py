@@ -12,11 +12,11 @@ from airflow.utils.session import create_session
 from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import select
 
-from mlcore.commands import pin, rollback
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands import pin, rollback
 from mlcore.registry.log import Registry
-from mlcore.targets import align_targets
+from mlcore.registry.targets import align_targets
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.ui.catalog import Listing
 from mlcore_airflow.ui.overview import Overview, settings_of

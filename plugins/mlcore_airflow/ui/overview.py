@@ -12,11 +12,11 @@ from mlcore.records.validation import Validated
 from mlcore.registry.history import events_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
+from mlcore.registry.targets import targets_behind
 from mlcore.runs.lookup import plans_in, run_folder
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
-from mlcore.targets import targets_behind
 from mlcore_airflow.ui.calendar import Day
 from mlcore_airflow.ui.catalog import Listing
 from mlcore_airflow.ui.outcomes import Outcome, outcome_in_airflow, outcome_of

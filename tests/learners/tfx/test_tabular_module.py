@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlcore.commands.check import cached_stages, drafted_through
-from mlcore.commands.explain import explain
-from mlcore.commands.predict import predict_file
 from mlcore.config import load_config
 from mlcore.config.loading import with_form_overrides
 from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
+from mlcore.pipeline.commands.check import cached_stages, drafted_through
+from mlcore.pipeline.commands.explain import explain
+from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.records.training import Trained, Transformed
-from mlcore.stages.plan import draft_plan
+from mlcore.serving.batch import predict_file
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
 
 MODULE = Path(__file__).with_name("modules") / "sales_trainer.py"

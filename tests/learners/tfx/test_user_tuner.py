@@ -6,9 +6,9 @@ from mlcore.config import load_config
 from mlcore.errors import UserCodeError
 from mlcore.learners.tfx.module import TrainerModule
 from mlcore.learners.tfx.training import run_tuner
+from mlcore.runs.usercode import UserCode
 from mlcore.storage import locate
 from mlcore.tfx import FnArgs
-from mlcore.usercode import UserCode
 from tests.pipelines import write_project
 
 HYPERBAND = """

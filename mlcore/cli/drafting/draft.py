@@ -1,0 +1,144 @@
+"""Drafts a project from the user's own data: the task, and the columns to use."""
+
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mlcore.cli.drafting.draft_text import Draft, pipeline_text, yaml_scalar
+from mlcore.cli.drafting.layout import Layout, find_layout
+from mlcore.cli.drafting.leaks import find_leaks
+from mlcore.cli.drafting.project import DAG_FILE, PIPELINE_FILE, write_project
+from mlcore.cli.drafting.query import URL_VARIABLE, sample_query
+from mlcore.cli.drafting.sample import guess_columns
+from mlcore.cli.drafting.series import find_series
+from mlcore.config.schedule import Schedule
+from mlcore.data.columns.category.values import category_text
+from mlcore.data.columns.guesses import Guess
+from mlcore.data.columns.labels import is_positive
+from mlcore.data.columns.missing import unmarked
+from mlcore.errors import ConfigError, DataError
+from mlcore.pipeline.stages.plan import parse_date
+
+_MOST_NUMBERED_CLASSES = 10
+_AFFIRMATIVE = {"1", "y", "t", "j", "ja", "oui", "si", "sí", "sim", "wahr", "vrai"}
+_DAG = f'''"""Retrains the model that {PIPELINE_FILE} describes, in Airflow."""
+
+from mlcore_airflow import retraining_dag
+
+dag = retraining_dag("{PIPELINE_FILE}")
+'''
+
+
+def write_draft(
+    data: str, label: str, folder: Path, forecast: bool = False, horizon: int | None = None
+) -> tuple[Path, Draft]:
+    """Write a project for the files at `data`. Returns its pipeline file, and what was found."""
+    draft = _forecast_draft(find_layout(data), label, horizon) if forecast else make_draft(data, label)
+    path = draft.layout.pattern.removeprefix(f"{folder.resolve()}/").replace("${", "$${").replace("$${date", "${date")
+    return _written(draft, [f"  path: {yaml_scalar(path)}"], "{date" in path, folder), draft
+
+
+def write_query_draft(
+    query: str,
+    connection: str,
+    date: str | None,
+    label: str,
+    folder: Path,
+    forecast: bool = False,
+    horizon: int | None = None,
+) -> tuple[Path, Draft]:
+    """Like `write_draft`. A URL that holds a password stays out of the project."""
+    with tempfile.TemporaryDirectory(prefix="mlcore-") as scratch:
+        last_day = parse_date(date) if date else Schedule().default_date()
+        sampled = sample_query(query, connection, last_day, Path(scratch))
+        try:
+            draft = _forecast_draft(sampled.layout, label, horizon) if forecast else _drafted(sampled.layout, label)
+        except (ConfigError, DataError) as error:
+            raise type(error)(re.sub(rf"{re.escape(scratch)}/\S+parquet", "The query", str(error))) from None
+    if sampled.hides_url:
+        draft.warnings.append(
+            f"The URL holds a secret, so the pipeline file names {URL_VARIABLE}. Set that to the URL."
+        )
+    lines = [f"  query: {yaml_scalar(query)}", f"  connection: {yaml_scalar(sampled.connection)}"]
+    return _written(draft, lines, draft.layout.last_day is not None, folder), draft
+
+
+def _written(draft: Draft, source_lines: list[str], dated: bool, folder: Path) -> Path:
+    text = pipeline_text(draft, source_lines, dated, folder.resolve())
+    return write_project(folder, {PIPELINE_FILE: text.encode(), DAG_FILE: _DAG.encode()})
+
+
+def make_draft(data: str, label: str) -> Draft:
+    return _drafted(find_layout(data), label)
+
+
+def _drafted(layout: Layout, label: str) -> Draft:
+    target, *columns = guess_columns(layout, label)
+    task, positive_label = _task(target)
+    usable = [column for column in columns if not column.unfit]
+    if not usable:
+        reasons = "".join(f" {column.name!r} {column.unfit}." for column in columns[:5])
+        raise DataError(f"{layout.pattern} has no column to predict {label!r} from.{reasons} Add some to the data.")
+    leaks = find_leaks(target, task == "regression", usable)
+    warnings = []
+    if len(leaks) == len(usable):
+        warnings = [f"{name!r} {why}. It is kept, since nothing else is left." for name, why in leaks.items()]
+    else:
+        columns = [replace(column, unfit=column.unfit or leaks.get(column.name)) for column in columns]
+    return Draft(layout, task, target, positive_label, columns, warnings + _column_warnings(target, columns))
+
+
+def _forecast_draft(layout: Layout, label: str, horizon: int | None) -> Draft:
+    """No column can leak the label, since the model reads only the past of each."""
+    target, *columns = guess_columns(layout, label)
+    series = find_series(target, columns, horizon)
+
+    def checked(column: Guess) -> Guess:
+        moves = (column.type == "text" or column.width) and column.name not in series.static
+        if column.type in ("image", "tags"):
+            return replace(column, unfit="is an image or a list, which a forecast does not take")
+        return replace(
+            column, unfit=column.unfit or ("is a text or an array that changes over time" if moves else None)
+        )
+
+    columns = [checked(each) for each in columns if each.name not in series.keys]
+    series = replace(series, static=[each.name for each in columns if each.name in series.static and not each.unfit])
+    return Draft(layout, "forecast", target, None, columns, _column_warnings(target, columns), series)
+
+
+def _column_warnings(target: Guess, columns: list[Guess]) -> list[str]:
+    warnings = []
+    for column in (target, *columns):
+        if column.unfit and column is not target:
+            warnings.append(f"{column.name!r} {column.unfit}. It is left out.")
+        elif column.strays:
+            strays = ", ".join(map(repr, column.strays))
+            warnings.append(f"{column.name!r} has {strays} among its numbers. That is read as a missing value.")
+        elif (wildest := column.wildest) is not None:
+            warnings.append(
+                f"{column.name!r} has {wildest:.15g}, far from its other numbers. "
+                "If that stands for no value, list it in `data.csv.missing`."
+            )
+    return warnings
+
+
+def _task(label: Guess) -> tuple[str, str | None]:
+    counts = pc.value_counts(category_text(unmarked(label.text), [], []).drop_null()).to_pylist()
+    by_rarity = [entry["values"] for entry in sorted(counts, key=lambda entry: (entry["counts"], entry["values"]))]
+    sides = {is_positive(value, None) for value in by_rarity}
+    if sides == {True, False}:
+        return "binary", None
+    if len(by_rarity) < 2:
+        raise DataError(f"The label {label.name!r} needs two values or more, and has {by_rarity}. Name another column.")
+    if len(by_rarity) == 2:
+        affirmative = [value for value in by_rarity if value.lower() in _AFFIRMATIVE]
+        return "binary", (affirmative or by_rarity)[0]
+    if label.numbers is not None:
+        values = label.numbers[~np.isnan(label.numbers)]
+        if len(by_rarity) > _MOST_NUMBERED_CLASSES or (values != np.round(values)).any():
+            return "regression", None
+    return "multiclass", None

@@ -1,0 +1,123 @@
+"""Draws rows from a user's files, with every cell as text."""
+
+import difflib
+import itertools
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from mlcore.cli.drafting.images import as_text_with_images, with_folder
+from mlcore.cli.drafting.layout import Layout
+from mlcore.config.features import COLUMN_TYPES
+from mlcore.data.columns import values_of
+from mlcore.data.columns.cells import simplified
+from mlcore.data.columns.declared import NULL_MARKER, Column
+from mlcore.data.columns.guesses import Guess, Sampled
+from mlcore.data.columns.missing import blanked, unmarked
+from mlcore.data.readers.digests import undigested
+from mlcore.data.readers.names import flattened, name_key, with_folder_columns
+from mlcore.data.readers.reading import read_piece
+from mlcore.data.readers.rows import FilePiece
+from mlcore.data.readers.settings import ParseSettings
+from mlcore.errors import ConfigError, DataError
+from mlcore.records.data import SourceFile
+
+_FILES = 10
+_BATCHES = 30
+_CELLS = 1_000_000
+
+
+def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """Rows from files and batches that lie far apart, in their order, and the number of each row's file.
+
+    The label's column comes first, under the name `label`.
+    """
+    chosen = _chosen(layout)
+    settings = ParseSettings(columns=[Column(name=label, type="text")], keeps_source=True)
+    tables, numbers = [], []
+    random = np.random.default_rng(0)
+    for number, file in enumerate(chosen):
+        try:
+            for batch in itertools.islice(read_piece(FilePiece(file), settings), _BATCHES // len(chosen)):
+                assert batch.source is not None
+                table = _thinned(batch.source, _CELLS // 2, random)
+                tables.append(with_folder_columns(table, layout.folder_columns(file.url)))
+                numbers.append(np.full(table.num_rows, number))
+        except DataError:
+            _check_label(file, label)
+            raise
+    if not any(table.num_rows for table in tables):
+        raise DataError(f"{chosen[-1].url} has no rows to draft a pipeline from. Name a file that has some.")
+    joined = _as_text_table(tables, label).append_column("", pa.array(np.concatenate(numbers)))
+    joined = _thinned(joined, _CELLS, random)
+    return {name: simplified(joined[name]) for name in joined.column_names[:-1]}, joined[""].to_numpy()
+
+
+def _chosen(layout: Layout) -> list[SourceFile]:
+    """Files from start to end, and some for each value of the folders' columns, which even steps could miss."""
+    by_folder = {tuple(layout.folder_columns(file.url).items()): file for file in layout.files}
+    spread = {
+        files[index].url: files[index]
+        for files in (layout.files, list(by_folder.values()))
+        for index in np.linspace(0, len(files) - 1, _FILES).astype(int)
+    }
+    return [undigested(spread[url]) for url in sorted(spread)]
+
+
+def _check_label(file: SourceFile, label: str) -> None:
+    any_header = ParseSettings(columns=[], keeps_source=True, refuses_bad_rows=False)
+    first = next(read_piece(FilePiece(file), any_header), None)
+    names = first.source.column_names if first and first.source is not None else []
+    if names and name_key(label) not in map(name_key, names):
+        shown = ", ".join(map(repr, names[:30]))
+        no_header = "list its columns under `data.columns` in a pipeline file, or add a header for `mlcore init`"
+        if any(re.fullmatch(r"[-+]?\d[-\d.,: ]*", name) for name in names):
+            raise ConfigError(
+                f"{file.url} has no column {label!r}, and seems to have no header: its first row is {shown}. "
+                f"If so, {no_header}."
+            )
+        nearest = difflib.get_close_matches(label, names, 1, cutoff=0)[0]
+        raise ConfigError(
+            f"{file.url} has no column {label!r}. Did you mean {nearest!r}? Its columns are {shown}. "
+            f"If it has no header, {no_header}."
+        )
+
+
+def _thinned(table: pa.Table, cells: int, random: np.random.Generator) -> pa.Table:
+    rows = max(cells // table.num_columns, 500)
+    return table if table.num_rows <= rows else table.take(np.sort(random.choice(table.num_rows, rows, replace=False)))
+
+
+def _as_text_table(tables: list[pa.Table], label: str) -> pa.Table:
+    """Each column under the first spelling of its name. Those without a name are row numbers."""
+    spelled = {name_key(label): label}
+    tables = [flattened(table) for table in tables]
+    for name in itertools.chain.from_iterable(table.column_names for table in tables):
+        if name and not name.startswith("__index_level_"):
+            spelled.setdefault(name_key(name), name)
+    parts = []
+    for table in tables:
+        found = dict(zip(map(name_key, table.column_names), table.columns, strict=True))
+        blank = pa.nulls(table.num_rows)
+        parts.append(
+            pa.table({name: as_text_with_images(simplified(found.get(key, blank))) for key, name in spelled.items()})
+        )
+    return pa.concat_tables(parts)
+
+
+def guess_columns(layout: Layout, label: str) -> list[Guess]:
+    """The label's guess comes first."""
+    cells, files = sample_columns(layout, label)
+    urls = [file.url for file in _chosen(layout)]
+    return [with_folder(guess_column(name, column, files), files, urls) for name, column in cells.items()]
+
+
+def guess_column(name: str, cells: pa.Array, files: np.ndarray) -> Guess:
+    """The guess of the first type that recognises the cells. `files` numbers the file that each is from."""
+    text = blanked(cells, [NULL_MARKER])
+    column = Sampled(name, text, unmarked(text), files)
+    if column.distinct <= (0 if column.values.null_count else 1):
+        return Guess(name, "category", text, unfit="has the same value in every row" if column.distinct else "is empty")
+    types = sorted(map(values_of, COLUMN_TYPES), key=lambda each: each.precedence)
+    return next(filter(None, (each.recognise(column) for each in types)))

@@ -1,5 +1,0 @@
-"""Starts a project: from an example, or drafted from the user's own data."""
-
-from mlcore.commands.init.examples import example_names, write_example
-
-__all__ = ["example_names", "write_example"]

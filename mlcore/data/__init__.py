@@ -1,0 +1,1 @@
+"""Everything from a source's bytes to typed, split rows."""

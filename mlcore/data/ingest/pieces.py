@@ -1,0 +1,91 @@
+"""A split as pieces of examples, each of which any worker can read into memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlcore.config import Pipeline
+from mlcore.config.features import COLUMN_TYPES
+from mlcore.data.columns.declared import TARGET, columns_of
+from mlcore.data.ingest.split_rules import day_range, in_split
+from mlcore.records.data import ParsedPartition, SplitName, SplitRule
+from mlcore.storage import Location, locate
+
+_PIECE_ROWS = 250_000
+_PIECE_CELLS = 8_000_000
+
+
+class Piece(Protocol):
+    def read(self) -> pa.Table:
+        """The examples, with every parsed column and, unless user code derives the label, TARGET."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A piece in which each row is one example."""
+
+    shards: list[str]
+    split: SplitName
+    rule: SplitRule
+    config: Pipeline
+
+    def read(self) -> pa.Table:
+        table = read_shards(self.shards)
+        if self.split not in self.rule.ready_made:
+            chosen = in_split(table, self.rule, self.split)
+            table = table if chosen.all() else table.filter(pa.array(chosen))
+        table = table.combine_chunks()
+        if self.config.derives_label:
+            return table
+        if self.config.classifies:
+            return table.append_column(TARGET, table[self.config.label[0]])
+        values = np.stack([table[name].to_numpy() for name in self.config.label], axis=1)
+        return table.append_column(TARGET, as_lists(values))
+
+
+def rows_of(
+    config: Pipeline, home: Location, partitions: Sequence[ParsedPartition], rule: SplitRule, split: SplitName
+) -> list[Piece]:
+    """Shards are grouped, so that a year of small days costs no more than a few large ones."""
+    cells = sum(COLUMN_TYPES[each.type].cells * (each.shape or [1])[0] for each in columns_of(config))
+    limit = min(_PIECE_ROWS, _PIECE_CELLS // cells)
+    groups: list[list[str]] = []
+    rows = 0
+    for shard in (shard for each in partitions if may_hold(each, rule, split) for shard in each.shards):
+        if not groups or rows + shard.rows > limit:
+            groups.append([])
+            rows = 0
+        groups[-1].append((home / shard.path).url)
+        rows += shard.rows
+    return [Rows(group, split, rule, config) for group in groups]
+
+
+def read_shards(urls: Sequence[str]) -> pa.Table:
+    return pa.concat_tables(pq.ParquetFile(pa.BufferReader(locate(url).read_bytes())).read() for url in urls)
+
+
+def as_lists(values: np.ndarray) -> pa.FixedSizeListArray:
+    """One list for each row of an array, holding all the row's values."""
+    return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), int(np.prod(values.shape[1:])))
+
+
+def flat_values(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column's values in one array. A missing list of a fixed size gives that many missing values."""
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if not pa.types.is_fixed_size_list(array.type):
+        return array
+    if not array.null_count:
+        return array.flatten()
+    absent = np.repeat(array.is_null().to_numpy(zero_copy_only=False), array.type.list_size)
+    return array.flatten().take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+
+
+def may_hold(partition: ParsedPartition, rule: SplitRule, split: SplitName) -> bool:
+    if split in rule.ready_made or partition.role != "data":
+        return partition.role == split
+    days = day_range(rule, split)
+    return days is None or any(days[0] <= day <= days[1] for day in partition.days)

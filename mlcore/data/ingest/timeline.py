@@ -1,0 +1,160 @@
+"""Rows put in order of series and step, and the windows that can be cut from them.
+
+A window is named by its origin: the row, with a label, on which its history ends. Training and prediction both cut
+their windows here.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlcore.data.columns.declared import DAY
+from mlcore.data.ingest.steps import Steps
+from mlcore.records.data import Windowing
+
+ABSENT = -1
+_SEASONS_SEARCHED = 4
+
+
+class Timeline:
+    """One row for each step of each series. Of several, the last one that has a label is kept."""
+
+    def __init__(self, table: pa.Table, windowing: Windowing) -> None:
+        self.windowing, self.steps = windowing, Steps.of(windowing)
+        series, times = series_of(table, windowing.keys), micros_of(table[windowing.time_column])
+        labels = np.stack([table[name].to_numpy() for name in windowing.labels], axis=1)
+        has_label = np.isfinite(labels).any(axis=1)
+        places = _places(series, times, self.steps)
+        self._order = np.lexsort((has_label, places))
+        self._firsts = np.flatnonzero(np.diff(places[self._order], prepend=-1))
+        self._has_label = has_label[self._order]
+        kept = self._order[np.flatnonzero(np.diff(places[self._order], append=-1))]
+
+        self.table = table.take(kept).combine_chunks()
+        self.duplicates = table.num_rows - len(kept)
+        winners = np.repeat(kept, np.diff(self._firsts, append=len(places)))
+        days = table[DAY].cast(pa.int32()).fill_null(0).to_numpy()
+        differs = (np.abs(labels[self._order] - labels[winners]) > 0).any(axis=1)
+        self.conflicts = int(np.count_nonzero(differs & (days[self._order] == days[winners])))
+        """Rows that gave way to one with other labels, though it came on the same day and so is no correction."""
+        self.series, self.times = series[kept], times[kept]
+        self.places = places[kept]
+        """Ascending. Within a series, the difference of two is a number of steps."""
+        self.labels = np.where(np.isfinite(labels[kept]), labels[kept], np.nan)
+        self.labelled = np.flatnonzero(has_label[kept])
+
+        # A stretch is a run of labelled rows with no long gap in it.
+        at = self.places[self.labelled]
+        follows = np.diff(self.series[self.labelled], prepend=-1) == 0
+        self.gaps = np.where(follows, np.diff(at, prepend=0) - 1, 0)
+        """For each labelled row, the steps without a label just before it."""
+        opens = ~follows | (self.gaps > windowing.max_gap)
+        stretch = np.cumsum(opens) - 1
+        self.behind, self.ahead = np.zeros((2, len(kept)), np.int64)
+        """For a labelled row, the steps of its stretch up to and with it, and those after it."""
+        self.behind[self.labelled] = at - at[opens][stretch] + 1
+        self.ahead[self.labelled] = at[np.roll(opens, -1)][stretch] - at
+
+    def least(self, values: np.ndarray) -> np.ndarray:
+        """Given integers for the rows as they came, the least among each step's labelled rows."""
+        highest = np.iinfo(np.int32).max
+        return np.minimum.reduceat(np.where(self._has_label, values[self._order], highest), self._firsts)
+
+    def origins(self, is_target: np.ndarray, partial: bool = False) -> np.ndarray:
+        """The windows with enough history, whose horizon begins among the target rows.
+
+        It also stays in their stretch, or with `partial` at least begins there.
+        """
+        rows, following = self.labelled[:-1], self.labelled[1:]
+        horizon = self.windowing.horizon
+        fits = (self.behind[rows] >= self.windowing.min_history) & (self.ahead[rows] >= (1 if partial else horizon))
+        return rows[fits & is_target[following] & (self.gaps[1:] < horizon)]
+
+    def rows_at(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The rows that lie these steps after each origin, as [origins, offsets], or ABSENT."""
+        wanted = self.places[origins, None] + offsets
+        rows = np.minimum(np.searchsorted(self.places, wanted), len(self.places) - 1)
+        return np.where((self.places[rows] == wanted) & (self.series[rows] == self.series[origins, None]), rows, ABSENT)
+
+    def horizon_rows(self, origins: np.ndarray) -> np.ndarray:
+        return self.rows_at(origins, np.arange(1, self.windowing.horizon + 1))
+
+    def labels_at(self, rows: np.ndarray) -> np.ndarray:
+        return np.where((rows == ABSENT)[..., None], np.nan, self.labels[rows])
+
+    def times_at(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """In microseconds: each row's own time, or where there is no row, the time that it would have."""
+        rows = self.rows_at(origins, offsets)
+        return np.where(rows == ABSENT, self.steps.after(self.times[origins, None], offsets), self.times[rows])
+
+    def inputs(self, origins: np.ndarray, names: Iterable[str]) -> dict[str, pa.Array]:
+        """A model's raw inputs: a value for each static one, and a list of steps for each of the others."""
+        windowing = self.windowing
+        offsets = np.arange(1 - windowing.input_window, windowing.horizon + 1)
+        rows = np.where(offsets > -self.behind[origins, None], self.rows_at(origins, offsets), ABSENT)
+        columns = {}
+        for name in names:
+            column, shape = self.table[name].combine_chunks(), windowing.shapes[name]
+            if not shape:
+                columns[name] = column.take(origins)
+                continue
+            (steps,) = shape
+            if name == windowing.time_column:
+                values = pa.array(self.times_at(origins, offsets[:steps]).ravel()).cast(column.type)
+            else:
+                chosen = rows[:, :steps].ravel()
+                values = column.take(pa.array(chosen, mask=chosen == ABSENT))
+            columns[name] = pa.FixedSizeListArray.from_arrays(values, steps)
+        return columns
+
+    def naive(self, origins: np.ndarray) -> np.ndarray:
+        """[origins, horizon, labels]: the newest known value a whole number of seasons earlier, else the last one."""
+        season = self.windowing.season
+        offsets = np.arange(self.windowing.horizon) % season + 1 - season
+        values = self.labels_at(self.rows_at(origins, offsets))
+        for back in range(1, _SEASONS_SEARCHED):
+            unknown = np.flatnonzero(np.isnan(values).any(axis=(1, 2)))
+            earlier = self.labels_at(self.rows_at(origins[unknown], offsets - back * season))
+            values[unknown] = np.where(np.isnan(values[unknown]), earlier, values[unknown])
+        return np.where(np.isnan(values), self.labels[origins, None], values)
+
+    def scales(self, origins: np.ndarray) -> np.ndarray:
+        """[origins, labels]: the mean absolute change over a season, in all the series' history. 0 if there is none."""
+        earlier = self.rows_at(np.arange(len(self.places)), np.array([-self.windowing.season]))[:, 0]
+        changes = pd.DataFrame(np.abs(self.labels - self.labels_at(earlier)))
+        totals, counts = (
+            each.groupby(self.series).cumsum().to_numpy() for each in (changes.fillna(0), changes.notna())
+        )
+        return np.asarray(totals[origins] / counts[origins].clip(1))
+
+
+def series_of(table: pa.Table, keys: Sequence[str]) -> np.ndarray:
+    """Series are numbered in the order of their first rows. A blank in a key is a value like any other."""
+    series = np.zeros(table.num_rows, np.int64)
+    for key in keys:
+        values = table[key].combine_chunks().dictionary_encode(null_encoding="encode")
+        pairs = pa.array(series * len(values.dictionary) + values.indices.to_numpy())
+        series = pairs.dictionary_encode().indices.to_numpy().astype(np.int64)
+    return series
+
+
+def joined_keys(table: pa.Table, keys: Sequence[str]) -> pa.Array:
+    """One text for each row, which is the same throughout a series."""
+    columns = [table[key].combine_chunks() for key in keys]
+    return columns[0] if len(keys) == 1 else pc.binary_join_element_wise(*columns, "\x1f", null_handling="replace")
+
+
+def micros_of(times: pa.ChunkedArray) -> np.ndarray:
+    return times.cast(pa.int64()).to_numpy()
+
+
+def _places(series: np.ndarray, times: np.ndarray, steps: Steps) -> np.ndarray:
+    """Each row goes to the nearest step, counted from its series' last row."""
+    last = np.full(series.max(initial=-1) + 1, np.iinfo(np.int64).min)
+    np.maximum.at(last, series, times)
+    back = steps.between(times, last[series])
+    span = back.max(initial=0) + 1
+    return (series + 1) * span - back

@@ -1,0 +1,176 @@
+"""A file's bytes: decompressed, and for text, in blocks of whole records."""
+
+import codecs
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from mlcore.data.readers import rows
+from mlcore.data.readers.decoding import as_utf8, encoding_of
+from mlcore.data.readers.rows import FilePiece, unreadable
+from mlcore.errors import DataError
+from mlcore.records.data import SourceFile
+from mlcore.storage import locate
+
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".deflate", ".zlib", ".zz")
+HEAD_BYTES = 1 << 20
+_COMPRESSIONS = {
+    "gzip": rb"\x1f\x8b\x08",
+    # A zstd stream may start with a skippable frame.
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "bz2": rb"BZh[1-9]1AY&SY",
+}
+_OTHER_FORMATS = {
+    "an Avro file": rb"Obj\x01",
+    "an ORC file": rb"ORC[\s\S]{0,3}\0",
+    "a Hadoop sequence file": rb"SEQ\x06",
+    "an Arrow or Feather file": rb"ARROW1\0",
+    "a file of R objects": rb"(RD[AX]\d\n)?X\n\0\0\0",
+    "a zip archive or a workbook": rb"PK\x03\x04",
+    "compressed with xz": rb"\xfd7zXZ",
+}
+
+Cut = Callable[[bytes], int]
+"""The length of the whole records that some bytes start with."""
+
+
+@contextmanager
+def opened(file: SourceFile) -> Iterator[Any]:
+    """The file's content as a stream, which is seekable unless the file is compressed."""
+    with locate(file.url).open() as stream:
+        codec = _compression(stream.read(1024))
+        stream.seek(0)
+        if codec is None:
+            yield stream
+            return
+        try:
+            yield pa.CompressedInputStream(stream, codec)
+        except OSError as error:
+            raise unreadable(file, error) from None
+
+
+def _compression(head: bytes) -> str | None:
+    # zlib's two first bytes may also start text or a TFRecord, so it has to be tried. Arrow's gzip reads it too.
+    with suppress(zlib.error):
+        trial = zlib.decompressobj()
+        if trial.decompress(head) and (trial.eof or not head.isascii()):
+            return "gzip"
+    return next((codec for codec, magic in _COMPRESSIONS.items() if re.match(magic, head)), None)
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    start: int
+    line: int
+    unfinished: bool = False
+    """The file ended here, with no end of a record."""
+    warning: str | None = None
+
+
+class Text:
+    """A text file as bytes in which ASCII means ASCII and `\\n` ends a line."""
+
+    def __init__(self, file: SourceFile, encoding: str | None) -> None:
+        self.file = file
+        with opened(file) as stream:
+            self.head: bytes = stream.read(HEAD_BYTES)
+            plain = stream.seekable()
+        if other := next((name for name, magic in _OTHER_FORMATS.items() if re.match(magic, self.head)), None):
+            raise _not_text(file, f"is {other}, which mlcore does not read")
+        self._complete = len(self.head) < HEAD_BYTES
+        # Only UTF-16 and UTF-32 have zero bytes.
+        wide = encoding_of(self.head[:4096]) if b"\0" in self.head[:4096] else None
+        self.encoding = wide if wide and wide.startswith(("utf-16", "utf-32")) else encoding
+        """Set where the file is converted to UTF-8 as a whole. Otherwise `decoded` converts each block."""
+        self._bare_returns = b"\r" in self.head and b"\n" not in self.head
+        self._converted = self._bare_returns or self.encoding is not None
+        self.splittable = plain and not self._converted
+        if self._converted:
+            self._complete = False
+            self.head = next(self._chunks(0, None), b"")[:HEAD_BYTES]
+        if b"\0" in self.head[:512].partition(b"\n")[0]:
+            raise _not_text(file, "is in no format that mlcore knows")
+        self.start = len(codecs.BOM_UTF8) if self.head.startswith(codecs.BOM_UTF8) else 0
+
+    def decoded(self, piece: FilePiece, cut: Cut) -> Iterator[Block]:
+        """The piece in UTF-8, as blocks of whole records."""
+        for block in self._blocks(piece, cut):
+            data, warning = as_utf8(block.data, self.file.url, block.line)
+            yield replace(block, data=data, warning=warning)
+
+    def _blocks(self, piece: FilePiece, cut: Cut) -> Iterator[Block]:
+        start, line, rest = max(piece.start, self.start), piece.line, b""
+        for chunk in self._chunks(start, piece.end):
+            data = rest + chunk
+            length = cut(data)
+            if length:
+                yield Block(data[:length], start, line)
+                start, line = start + length, line + data.count(b"\n", 0, length)
+            rest = data[length:]
+            if len(rest) > rows.MAX_ROW_BYTES:
+                raise DataError(
+                    f"{self.file.url}, line {line}: the row is longer than the limit of {rows.MAX_ROW_BYTES >> 20} "
+                    "MiB. Look there for a quote that is never closed, or a missing end of a record."
+                )
+        if rest:
+            yield Block(rest, start, line, unfinished=True)
+
+    def pieces(self, body: FilePiece, cut: Cut) -> list[FilePiece]:
+        """One quick pass, since only the bytes before a line tell its number, and whether it is inside quotes."""
+        if not self.splittable:
+            return [FilePiece(self.file)]
+        pieces, start, line = [], 0, 1
+        for block in self._blocks(body, cut):
+            if block.start > max(start, body.start) and block.start + len(block.data) - start > rows.PIECE_BYTES:
+                pieces.append(FilePiece(self.file, start, block.start, line))
+                start, line = block.start, block.line
+        return [*pieces, FilePiece(self.file, start, None, line)]
+
+    def _chunks(self, start: int, end: int | None) -> Iterator[bytes]:
+        if self._complete:
+            data = self.head[start:end]
+            yield from (data[at : at + rows.BLOCK_BYTES] for at in range(0, len(data), rows.BLOCK_BYTES))
+        elif self._converted:
+            for chunk in self._converted_chunks():
+                yield chunk[start:]
+                start = max(start - len(chunk), 0)
+        else:
+            with opened(self.file) as stream:
+                if stream.seekable():
+                    stream.seek(start)
+                else:
+                    stream.read(start)
+                while chunk := stream.read(rows.BLOCK_BYTES if end is None else min(rows.BLOCK_BYTES, end - start)):
+                    yield chunk
+                    start += len(chunk)
+
+    def _converted_chunks(self) -> Iterator[bytes]:
+        with opened(self.file) as stream:
+            # Latin-1 passes every byte through, for a file of which only the line ends change.
+            text = io.TextIOWrapper(stream, self.encoding or "latin-1", newline=None if self._bare_returns else "")
+            try:
+                while chunk := text.read(HEAD_BYTES):
+                    yield chunk.encode("utf-8" if self.encoding else "latin-1")
+            except UnicodeError as error:
+                raise DataError(
+                    f"{self.file.url} is cut short, or is not {self.encoding} text ({error}). "
+                    "Write it again, or correct `data.csv.encoding`."
+                ) from None
+
+
+def _not_text(file: SourceFile, what: str) -> DataError:
+    return DataError(
+        f"{file.url} is not a text file: it {what}. Save it as CSV or Parquet, narrow `data.path` to leave it out, "
+        "or set `data.reader`."
+    )
+
+
+def after_last_line(data: bytes) -> int:
+    return data.rfind(b"\n") + 1

@@ -1,0 +1,73 @@
+"""BigQuery, through Google's client. Its URL reads `bigquery://PROJECT/DATASET?location=EU`, or only the project."""
+
+import datetime as dt
+import os
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from mlcore.data.sources.databases.database import Database, Query
+from mlcore.errors import ConfigError
+from mlcore.storage import gcs_client
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_EMULATOR = "BIGQUERY_EMULATOR_HOST"
+# Each stream holds a page in memory.
+_STREAMS = 4
+
+
+class BigQuery(Database):
+    def _has_rows(self, query: Query) -> bool:
+        return any(True for _ in self._rows(query, self._credentials(), max_results=1))
+
+    def _tables(self, query: Query) -> Generator["pa.Table", None, None]:
+        import pyarrow as pa
+        from google.cloud import bigquery_storage
+
+        credentials = self._credentials()
+        rows = self._rows(query, credentials)
+        yield pa.table([pa.nulls(0)] * len(rows.schema), [field.name for field in rows.schema])
+        storage = None if os.environ.get(_EMULATOR) else bigquery_storage.BigQueryReadClient(credentials=credentials)
+        for batch in rows.to_arrow_iterable(storage, max_stream_count=_STREAMS):
+            yield pa.Table.from_batches([batch])
+
+    def _is_transient(self, error: BaseException) -> bool:
+        from google.api_core.exceptions import RetryError, ServerError, TooManyRequests
+        from google.auth.exceptions import TransportError
+
+        transient = RetryError | ServerError | TooManyRequests | TransportError
+        return isinstance(error, transient) or gcs_client.is_login_outage(error)
+
+    def _rows(self, query: Query, credentials: Any, **options: Any) -> Any:
+        from google.cloud import bigquery
+
+        project = self.url.host or self._options.get("project")
+        if not project:
+            raise ConfigError("data.connection names no project. Write bigquery://PROJECT, or set the extra `project`.")
+        job = bigquery.QueryJobConfig(
+            query_parameters=[
+                bigquery.ScalarQueryParameter(name, "DATE" if isinstance(value, dt.date) else "STRING", value)
+                for name, value in query.values.items()
+            ],
+            connection_properties=[bigquery.ConnectionProperty("time_zone", self.timezone)],
+            default_dataset=f"{project}.{self.url.database}" if self.url.database else None,
+        )
+        client = bigquery.Client(project, credentials, location=self._options.get("location"))
+        return client.query_and_wait(query.written_with("@{}"), job_config=job, **options)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {key.removeprefix("extra__google_cloud_platform__"): value for key, value in self.url.query.items()}
+
+    def _credentials(self) -> Any:
+        """The connection's key if it has one, else those of Cloud Storage."""
+        from google.auth.credentials import AnonymousCredentials
+
+        if os.environ.get(_EMULATOR):
+            return AnonymousCredentials()
+        named = gcs_client.connection_variables({"key_path": self._options.get("credentials_path"), **self._options})
+        if not named:
+            return gcs_client.current_credentials()
+        chain = named.get(gcs_client.IMPERSONATE, "").strip("[]").replace('"', "")
+        return gcs_client.load_credentials(named.get(gcs_client.KEY), chain)

@@ -1,0 +1,114 @@
+"""Holds a stream of tables on the local disk, to name their rows by content and write them as one Parquet file."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pandas.util import hash_array
+
+from mlcore.data.columns.cells import as_text, is_binary, is_list, is_moment, is_numeric, mask, simplified
+from mlcore.data.readers.hash_sums import hash_sums
+from mlcore.errors import ConfigError
+from mlcore.storage.fingerprints import fingerprint
+
+
+class Spool:
+    """A column's type is settled after the last row, because SQLite, for one, lets it differ from row to row."""
+
+    def __init__(self, tables: Iterable[pa.Table], folder: Path) -> None:
+        self._parts: list[Path] = []
+        self.rows = 0
+        kinds: dict[str, set[pa.DataType]] = {}
+        for table in tables:
+            names = table.column_names
+            if len(set(names)) < len(names):
+                twice = next(name for name in names if names.count(name) > 1)
+                raise ConfigError(f"The rows have two columns named {twice!r}. Leave one out, or rename it.")
+            table = pa.table([_storable(column) for column in table.columns], names)
+            for field in table.schema:
+                kinds.setdefault(field.name, set()).add(field.type)
+            self.rows += table.num_rows
+            self._parts.append(folder / f"{len(self._parts)}.arrow")
+            with pa.ipc.new_stream(str(self._parts[-1]), table.schema) as writer:
+                writer.write_table(table)
+        self.schema = pa.schema({name: _common(found - {pa.null()}) for name, found in kinds.items()})
+
+    def digest(self) -> str:
+        """The same for the same rows in any order. A row that is there twice counts twice."""
+        total = 0
+        for columns in self._columns():
+            rows = np.zeros(len(columns[0]), np.uint64)
+            for column in columns:
+                rows = hash_array(rows + _hashes(column))
+            total += int(rows.sum())
+        return fingerprint([(field.name, str(field.type)) for field in self.schema], self.rows, total % 2**64)
+
+    def write(self, file: Path) -> None:
+        with pq.ParquetWriter(file, self.schema, version="2.6", write_statistics=False) as writer:
+            for columns in self._columns():
+                writer.write_table(pa.table(columns, schema=self.schema))
+
+    def _columns(self) -> Iterator[list[pa.Array]]:
+        for part in self._parts:
+            with pa.OSFile(str(part)) as stream:
+                table = pa.ipc.open_stream(stream).read_all()
+            if table.num_rows:
+                yield [_as(simplified(table[field.name]), field.type) for field in self.schema]
+
+
+@contextmanager
+def spooled(tables: Iterable[pa.Table]) -> Iterator[Spool]:
+    with tempfile.TemporaryDirectory(prefix="mlcore-") as folder:
+        yield Spool(tables, Path(folder))
+
+
+def _storable(column: pa.ChunkedArray) -> pa.Array:
+    """What Parquet cannot hold, such as an interval, becomes text."""
+    values = simplified(column)
+    kind = values.type
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return values.cast(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.array(values.to_pylist(), pa.list_(kind.value_type))
+    held = (is_numeric, is_moment, is_binary, pa.types.is_decimal, pa.types.is_nested, pa.types.is_null)
+    return values if any(test(kind) for test in held) else as_text(values)
+
+
+def _common(kinds: set[pa.DataType]) -> pa.DataType:
+    if kinds == {pa.int64(), pa.float64()}:
+        return pa.float64()
+    return next(iter(kinds), pa.null()) if len(kinds) < 2 else pa.string()
+
+
+def _as(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_null(values.type):
+        return pa.nulls(len(values), kind)
+    return as_text(values) if kind == pa.string() else values.cast(kind, safe=False)
+
+
+def _hashes(values: pa.Array) -> np.ndarray:
+    """Zero for a missing cell."""
+    kind, count = values.type, len(values)
+    if is_list(kind):
+        items = _hashes(values.flatten()) + np.uint64(1)
+        hashes = hash_sums(pc.list_value_length(values), lambda places: hash_array(items + places))
+    elif values.null_count == count:
+        hashes = np.zeros(count, np.uint64)
+    elif pa.types.is_boolean(kind):
+        hashes = mask(values).astype(np.uint64)
+    elif is_numeric(kind) or is_moment(kind) or pa.types.is_decimal(kind):
+        width = kind.bit_width // 8
+        words = np.frombuffer(values.buffers()[1], f"u{min(width, 8)}", count * -(-width // 8), values.offset * width)
+        hashes = np.zeros(count, np.uint64)
+        for word in words.reshape(count, -1).T:
+            hashes = hash_array(hashes + word)
+    else:
+        encoded = (values if is_binary(kind) else as_text(values)).dictionary_encode()
+        distinct = hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+        hashes = distinct[encoded.indices.fill_null(0).to_numpy()]
+    return np.where(mask(values.is_valid()), hashes + np.uint64(1), np.uint64(0))

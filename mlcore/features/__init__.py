@@ -1,0 +1,1 @@
+"""What turns typed rows into the tensors that a model reads."""

@@ -1,0 +1,101 @@
+"""What tf.Transform adds to a forecast's windows for `auto`: the statistical forecasts, and a unit that is never 0."""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from mlcore.data.columns.declared import DAY, SCALE
+from mlcore.data.columns.tensors import describe_numbers
+from mlcore.data.ingest.pieces import flat_values
+from mlcore.environment import heavy_imports
+from mlcore.features.transform.statistical import statistical_forecasts
+from mlcore.features.transform.windows import WindowEncoder
+from mlcore.records.model import InputSpec, TensorSpec
+from mlcore.storage import Location
+
+with heavy_imports():
+    import tensorflow as tf
+
+ANCHORS, SUMMARY, SIZE = "history_forecasts", "history_summary", "history_size"
+# The least unit, as a share of the level. Where inputs are known ahead, one of them may move even a constant series.
+_LEAST_UNIT, _LEAST_UNIT_WITH_KNOWN = 1e-4, 0.05
+_ZEROS_UNIT = 0.15
+_MOST_SIZE = 20.0
+_HALF_LIFE = 0.4
+"""As a share of the time that the rows span."""
+_MOST_EMPHASIS = 10
+
+
+@dataclass(frozen=True)
+class AnchorEncoder:
+    windows: WindowEncoder
+    is_median: bool
+    days: tuple[dt.date, dt.date]
+    """The first and the last that have rows."""
+
+    @property
+    def inputs(self) -> list[InputSpec]:
+        return self.windows.inputs
+
+    def preprocessing_fn(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        windowing, outputs = self.windows.windowing, self.windows.preprocessing_fn(inputs)
+        labels = tf.stack([inputs[name] for name in windowing.labels], axis=-1)
+        level, spread = outputs["history_level"], outputs["history_spread"]
+        unit = self._unit(level, spread, tf.reduce_max(tf.abs(tf.where(tf.math.is_finite(labels), labels, 0.0)), 1))
+        history = outputs["history"] * (spread / unit)[:, None]
+        forecasts = statistical_forecasts(labels, windowing, self.is_median)
+        wide_level, wide_unit = (tf.cast(each, tf.float64)[:, None, :, None] for each in (level, unit))
+        scores = tf.cast((forecasts - wide_level) / wide_unit, tf.float32)
+
+        def change(steps: int) -> tf.Tensor:
+            moves = tf.abs(history[:, steps:] - history[:, :-steps])
+            return tf.reduce_sum(moves, axis=1) / max(windowing.input_window - steps, 1)
+
+        zeros = tf.reduce_mean(tf.cast(labels == 0, tf.float32), axis=1)
+        summary = [
+            change(1),
+            change(windowing.season),
+            zeros,
+            tf.reduce_mean(outputs["history_missing"], 1),
+            spread / unit,
+        ]
+        return outputs | {
+            "history": history,
+            "history_spread": unit,
+            ANCHORS: tf.reshape(scores, (-1, windowing.horizon, scores.shape[2] * scores.shape[3])),
+            SUMMARY: tf.concat(summary, axis=1),
+            SIZE: tf.minimum(tf.abs(level) / unit, _MOST_SIZE),
+        }
+
+    def describe(
+        self, sample: Mapping[str, np.ndarray], graph: Location, highest: Mapping[str, int]
+    ) -> list[TensorSpec]:
+        added = [describe_numbers(name, self.windows.windowing.labels, sample) for name in (ANCHORS, SUMMARY, SIZE)]
+        rest = {name: each for name, each in sample.items() if name not in (ANCHORS, SUMMARY, SIZE)}
+        return self.windows.describe(rest, graph, highest) + added
+
+    def emphasis(self, windows: pa.Table, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Factors on the training weights. Newer windows count more, and errors count as they do in MASE.
+
+        Without the second, the windows that happen to be calm would rule the loss.
+        """
+        first, last = np.array(self.days, "datetime64[D]").astype(np.int64)
+        age = (last - windows[DAY].cast(pa.int32()).to_numpy()) / max(last - first, 1)
+        units = outputs["history_spread"]
+        scales = flat_values(windows[SCALE]).to_numpy().reshape(units.shape)
+        ratios = (units / np.where(scales > 0, scales, units)).clip(1 / _MOST_EMPHASIS, _MOST_EMPHASIS)
+        return np.asarray(0.5 ** (age / _HALF_LIFE) * ratios.mean(axis=1))
+
+    def _unit(self, level: tf.Tensor, spread: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
+        """A window of zeros has no size of its own, and takes that of the smallest other window in training."""
+        import tensorflow_transform as tft
+
+        windowing = self.windows.windowing
+        reach = [windowing.input_window + windowing.horizon]
+        has_known = self.windows.holidays is not None or reach in windowing.shapes.values()
+        unit = tf.maximum(spread, tf.abs(level) * (_LEAST_UNIT_WITH_KNOWN if has_known else _LEAST_UNIT))
+        smallest = tft.min(tf.where(peak > 0, peak, tf.float32.max), reduce_instance_dims=False)
+        return tf.where(unit > 0, unit, _ZEROS_UNIT * tf.where(smallest < tf.float32.max, smallest, 1.0))

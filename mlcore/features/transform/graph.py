@@ -1,0 +1,57 @@
+"""Applies a stored transform graph. This needs TensorFlow alone."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.pieces import as_lists
+from mlcore.environment import heavy_imports
+from mlcore.features.transform.raw import PACKED, blank, graph_tensors, packable
+from mlcore.records.model import InputSpec
+from mlcore.storage import locate
+
+with heavy_imports():
+    import tensorflow as tf
+
+
+class Graph:
+    def __init__(self, url: str) -> None:
+        # An export copies the vocabulary files, so a downloaded folder has to last as long as this object.
+        self._files = ExitStack()
+        folder = self._files.enter_context(locate(url).fetched())
+        self.module: Any = tf.saved_model.load(str(folder / "transform_fn"))
+
+    def __call__(self, inputs: dict[str, tf.Tensor], specs: Sequence[InputSpec]) -> dict[str, tf.Tensor]:
+        """The graph's outputs, with ids narrowed from the int64 that tf.Transform insists on."""
+        if PACKED in self.module.transform_fn.structured_input_signature[0][0]:
+            inputs = dict(inputs)
+            inputs[PACKED] = tf.stack([inputs.pop(name) for name in packable(specs)], axis=1)
+        outputs = self.module.transform_fn(inputs)
+        return {name: tf.cast(each, tf.int32) if each.dtype == tf.int64 else each for name, each in outputs.items()}
+
+    def apply(self, table: pa.Table, specs: Sequence[InputSpec]) -> dict[str, np.ndarray]:
+        return self._outputs(graph_tensors(table, specs), specs)
+
+    def sample(self, specs: Sequence[InputSpec]) -> dict[str, np.ndarray]:
+        """The outputs for one row in which everything is missing."""
+        return self._outputs({spec.name: blank(spec, 1) for spec in specs}, specs)
+
+    def _outputs(self, inputs: dict[str, tf.Tensor], specs: Sequence[InputSpec]) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self(inputs, specs).items()}
+
+
+@functools.lru_cache(maxsize=2)
+def load_graph(url: str) -> Graph:
+    return Graph(url)
+
+
+def with_derived_label(table: pa.Table, derived: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+    """The table with the label that a `preprocessing_fn` derived, and for each row whether it has one."""
+    if derived.dtype == object:
+        return table.append_column(TARGET, pa.array(derived, pa.string())), derived != b""
+    return table.append_column(TARGET, as_lists(derived)), np.isfinite(derived).all(axis=1)

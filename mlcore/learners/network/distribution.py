@@ -1,0 +1,111 @@
+"""Chooses the tf.distribute strategy, and knows this process's place in it."""
+
+import functools
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlcore.config import Pipeline
+from mlcore.environment import heavy_imports
+from mlcore.errors import ConfigError, MlcoreError, UserCodeError
+from mlcore.runs.usercode import UserCode
+
+with heavy_imports():
+    import tensorflow as tf
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    strategy: tf.distribute.Strategy
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    @property
+    def devices(self) -> int:
+        """Replicas in this process."""
+        return int(self.strategy.num_replicas_in_sync) // self.workers
+
+    def any(self, flag: bool) -> bool:
+        """Whether any worker says so. Workers that decided apart could wait for each other forever."""
+        if self.workers == 1:
+            return flag
+        votes = self.strategy.run(tf.identity, (tf.constant(float(flag)),))
+        return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
+
+
+@contextmanager
+def peers_watched() -> Iterator[None]:
+    """Report the loss of another worker as that, and not as the failure of whichever operation met it."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        is_loss = isinstance(error, tf.errors.UnavailableError | tf.errors.DeadlineExceededError)
+        if place()[1] == 1 or not (is_loss or "Collective ops is aborted" in error.message):
+            raise
+        log.debug("%s", error.message)
+        raise MlcoreError(
+            "Another training worker has died or cannot be reached. Look at its log, and run again to resume from the "
+            "last checkpoint."
+        ) from error
+
+
+def cluster_of(config: Pipeline, code: Mapping[str, UserCode]) -> Cluster:
+    """Call this before any other use of TensorFlow: workers have to join first."""
+    worker, workers = place()
+    _prepare_devices()
+    if config.train.strategy:
+        module, _, function = config.train.strategy.rpartition(":")
+        strategy = code[module].function(function)()
+        if not isinstance(strategy, tf.distribute.Strategy):
+            raise UserCodeError(f"{config.train.strategy} returned {strategy!r}. Return a tf.distribute.Strategy.")
+    elif workers > 1:
+        strategy = _joined()
+    elif len(tf.config.list_logical_devices("GPU")) > 1:
+        strategy = tf.distribute.MirroredStrategy()
+    else:
+        strategy = tf.distribute.get_strategy()
+    return Cluster(strategy, worker, workers)
+
+
+def alone() -> Cluster:
+    """This process by itself, whatever TF_CONFIG says."""
+    _prepare_devices()
+    return Cluster(tf.distribute.get_strategy())
+
+
+def _prepare_devices() -> None:
+    gpus = tf.config.list_physical_devices("GPU")
+    log.info("train: running on %s", ", ".join(gpu.name for gpu in gpus) or "the CPU")
+    # On a GPU an embedding's gradients are summed in any order, and a withdrawn model is recognised by its weights.
+    if gpus and "TF_DETERMINISTIC_OPS" not in os.environ:
+        tf.config.experimental.enable_op_determinism()
+
+
+@functools.cache
+def _joined() -> tf.distribute.Strategy:
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def place() -> tuple[int, int]:
+    """This worker's number and the count of workers. A `chief` is the first of them."""
+    try:
+        settings = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not settings.get("cluster"):
+            return 0, 1
+        chiefs, others = (len(settings["cluster"].get(job, [])) for job in ("chief", "worker"))
+        first = {"chief": 0, "worker": chiefs}[settings["task"]["type"]]
+        return first + int(settings["task"]["index"]), chiefs + others
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise ConfigError(
+            'TF_CONFIG should read {"cluster": {"worker": [...]}, "task": {"type": "worker", "index": 0}}, '
+            "with tasks of type chief or worker. Correct it, or unset it to train alone."
+        ) from None

@@ -1,0 +1,234 @@
+"""Streams transformed examples to the loop, in an order that depends on nothing but the seed and the step."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.data.ingest.pieces import flat_values
+from mlcore.errors import DataError
+from mlcore.evaluation.targets import encode_targets
+from mlcore.features.transform.files import LANES, WEIGHT, place_of, read_lanes, rows_in_lane
+from mlcore.records.data import SplitName
+from mlcore.records.model import TensorSpec
+from mlcore.records.training import ExampleFile, Transformed
+from mlcore.storage import Location
+
+Arrays = dict[str, np.ndarray]
+Group = tuple[int, ...]
+
+# The share of ids that training replaces with an unknown one, so that the unknown ids get trained.
+_HIDDEN_SHARE = {"id": 0.02, "tags": 0.02, "tokens": 0.2}
+_MOST_SHIFT = 1 / 12
+_MOST_BUFFER_BYTES = 256 * 2**20
+_FILES_THAT_MIX = 16
+
+
+class Examples:
+    """The transform stage's files, as arrays."""
+
+    def __init__(self, folder: Location, data: Transformed) -> None:
+        self.folder = folder
+        self.data = data
+        self.hidden_shares = _HIDDEN_SHARE
+        self.row_bytes = 4 * (sum(math.prod(spec.shape) for spec in data.tensors) + math.prod(data.label.shape) + 1)
+
+    @property
+    def graph(self) -> Location:
+        return self.folder / "graph"
+
+    def with_training_files(self, files: list[ExampleFile]) -> "Examples":
+        return Examples(self.folder, self.data.model_copy(update={"files": self.data.files | {"train": files}}))
+
+    def read(self, file: ExampleFile, lanes: Iterable[int]) -> pa.Table:
+        return read_lanes(place_of(file, self.folder), lanes)
+
+    def arrays(self, table: pa.Table) -> Arrays:
+        arrays = {
+            spec.name: flat_values(table[spec.name]).to_numpy().reshape(-1, *spec.shape) for spec in self.data.tensors
+        }
+        for name in (TARGET, NAIVE):
+            if name in table.column_names:
+                arrays[name] = self.targets(table[name])
+        if SCALE in table.column_names:
+            arrays[SCALE] = flat_values(table[SCALE]).to_numpy().reshape(-1, len(self.data.label.names))
+        return arrays | {WEIGHT: table[WEIGHT].to_numpy()}
+
+    def targets(self, column: pa.ChunkedArray) -> np.ndarray:
+        return encode_targets(column, self.data.label)
+
+    def whole(self, file: ExampleFile) -> Arrays:
+        return self.arrays(self.read(file, range(LANES)))
+
+    def batches(self, split: SplitName, size: int) -> Iterator[Arrays]:
+        """Every example of a split once."""
+        for file in self.data.files[split]:
+            arrays = self.whole(file)
+            for start in range(0, file.rows, size):
+                yield {name: values[start : start + size] for name, values in arrays.items()}
+
+
+class _Files:
+    """The training files, by their position, with their rows dealt out over the lanes as if they were one file.
+
+    Each lane takes the files in an order of its own, so that a batch draws on many. Where one buffer holds many files,
+    or all, the lanes take them in the same order, and a file is read once for all of a worker's lanes.
+    """
+
+    def __init__(self, examples: Examples, lanes: Sequence[int], seed: int, buffer_rows: int) -> None:
+        self.examples, self._lanes, self._seed, self._buffer_rows = examples, lanes, seed, buffer_rows
+        self._files = examples.data.files["train"]
+        self._starts = [0, *itertools.accumulate(file.rows for file in self._files)]
+        self._together = buffer_rows >= self._starts[-1] * min(1, _FILES_THAT_MIX / len(self._files))
+        self._waiting: dict[tuple[Group, int], pa.Table] = {}
+
+    def groups(self, lane: int, number: int) -> list[Group]:
+        """The buffers of one pass."""
+        groups: list[list[int]] = []
+        rows = 0
+        random = np.random.default_rng([self._seed, 0 if self._together else lane, number])
+        for index in random.permutation(len(self._files)).tolist():
+            if not groups or rows + self._files[index].rows > self._buffer_rows:
+                groups.append([])
+                rows = 0
+            groups[-1].append(index)
+            rows += self._files[index].rows
+        # In a fixed order, so that a split that fits in one buffer is read only once.
+        return [tuple(sorted(group)) for group in groups]
+
+    def rows(self, lane: int, group: Group | None = None) -> int:
+        """In the group, or in all files."""
+        indices = range(len(self._files)) if group is None else group
+        return sum(rows_in_lane(self._files[index].rows, self._within(index, lane)) for index in indices)
+
+    def read(self, lane: int, group: Group) -> Arrays:
+        if (group, lane) not in self._waiting:
+            lanes = self._lanes if self._together else [lane]
+            parts: dict[int, list[pa.Table]] = {each: [] for each in lanes}
+            for index in group:
+                table, start = self.examples.read(self._files[index], [self._within(index, each) for each in lanes]), 0
+                for each in lanes:
+                    parts[each].append(table.slice(start, self.rows(each, (index,))))
+                    start += parts[each][-1].num_rows
+            self._waiting |= {(group, each): pa.concat_tables(tables) for each, tables in parts.items()}
+        return self.examples.arrays(self._waiting.pop((group, lane)))
+
+    def _within(self, index: int, lane: int) -> int:
+        """Which of the file's own lanes it is."""
+        return (lane - self._starts[index]) % LANES
+
+
+class _Lane:
+    """One lane's rows as an endless stream. Each pass shuffles the files, then the rows within each buffer."""
+
+    def __init__(self, files: _Files, lane: int, seed: int, position: int) -> None:
+        self._files, self._lane, self._seed = files, lane, seed
+        self._held: tuple[Group, Arrays] | None = None
+        self._buffers = self._shuffled_from(position)
+        self._rest: Arrays = {}
+
+    def take(self, count: int) -> Arrays:
+        parts: list[Arrays] = []
+        while count or not parts:
+            if not self._rest or not len(self._rest[WEIGHT]):
+                self._rest = next(self._buffers)
+            parts.append({name: values[:count] for name, values in self._rest.items()})
+            self._rest = {name: values[count:] for name, values in self._rest.items()}
+            count -= len(parts[-1][WEIGHT])
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _shuffled_from(self, position: int) -> Iterator[Arrays]:
+        first_pass, skip = divmod(position, self._files.rows(self._lane))
+        for number in itertools.count(first_pass):
+            for index, group in enumerate(self._files.groups(self._lane, number)):
+                rows = self._files.rows(self._lane, group)
+                if skip >= rows:
+                    skip -= rows
+                    continue
+                if self._held is None or self._held[0] != group:
+                    self._held = group, self._files.read(self._lane, group)
+                random = np.random.default_rng([self._seed, self._lane, number, index + 1])
+                order = random.permutation(rows)
+                arrays = {
+                    name: values.take(order, axis=0)
+                    for name, values in self._held[1].items()
+                    if name not in (NAIVE, SCALE)
+                }
+                for spec in self._files.examples.data.tensors:
+                    if spec.holds_ids:
+                        _hide_some(arrays[spec.name], spec, self._files.examples.hidden_shares[spec.kind], random)
+                    elif spec.kind == "pixels":
+                        _shift(arrays[spec.name], random)
+                yield {name: values[skip:] for name, values in arrays.items()}
+                skip = 0
+
+
+class Feed:
+    """One worker's share of each training batch.
+
+    Row `n` of the whole stream comes from lane `n % lanes`, and a worker owns every `workers`-th lane. Its share is
+    padded with rows of no weight, to a size that its devices divide.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        *,
+        batch_size: int,
+        seed: int,
+        shuffle_buffer: int,
+        step: int,
+        worker: int = 0,
+        workers: int = 1,
+        devices: int = 1,
+    ) -> None:
+        self._count = min(LANES, sum(file.rows for file in examples.data.files["train"]))
+        if workers > self._count:
+            raise DataError(
+                f"{workers} workers cannot share {examples.data.rows['train']} training rows: there can be "
+                f"{self._count} at most. Use fewer workers, or add data."
+            )
+        self._batch_size, self._step, self._mean_weight = batch_size, step, examples.data.mean_weight
+        self._owned = np.arange(self._count) % workers == worker
+        lanes = range(worker, self._count, workers)
+        files = _Files(examples, lanes, seed, min(shuffle_buffer, _MOST_BUFFER_BYTES // examples.row_bytes))
+        self._lanes = {
+            lane: _Lane(files, lane, seed, len(range(lane, step * batch_size, self._count))) for lane in lanes
+        }
+        most = max(self._owned[(start + np.arange(batch_size)) % self._count].sum() for start in range(self._count))
+        self.share = math.ceil(most / devices) * devices
+
+    def take(self, steps: int) -> Arrays:
+        """The next batches, as arrays of [steps, share, ...]."""
+        first = self._step * self._batch_size
+        self._step += steps
+        owned = self._owned[(first + np.arange(steps * self._batch_size)) % self._count].reshape(steps, -1)
+        places = (np.arange(steps)[:, None] * self.share + owned.cumsum(axis=1) - 1).reshape(-1)
+        chunk: Arrays = {}
+        for lane, stream in self._lanes.items():
+            own_places = places[(lane - first) % self._count :: self._count]
+            for name, values in stream.take(len(own_places)).items():
+                if name not in chunk:
+                    chunk[name] = np.zeros((steps * self.share, *values.shape[1:]), values.dtype)
+                chunk[name][own_places] = values
+        chunk[WEIGHT] /= self._mean_weight
+        return {name: values.reshape(steps, self.share, *values.shape[1:]) for name, values in chunk.items()}
+
+
+def _shift(images: np.ndarray, random: np.random.Generator) -> None:
+    """Moves each image a little, so that few are not learned by heart. Mirroring would change digits and text."""
+    side = images.shape[1]
+    most = int(side * _MOST_SHIFT)
+    for image, shifts in zip(images, random.integers(-most, most + 1, (len(images), 2, 1)), strict=True):
+        rows, columns = np.clip(np.arange(side) + shifts, 0, side - 1)
+        image[:] = image[rows][:, columns]
+
+
+def _hide_some(ids: np.ndarray, spec: TensorSpec, share: float, random: np.random.Generator) -> None:
+    hidden = np.nonzero((random.random(ids.shape, np.float32) < share) & (ids >= 0))
+    # Where each feature has unknown ids of its own, the last dimension says which feature it is.
+    first = hidden[-1] * spec.buckets if spec.reserved > spec.buckets else 0
+    ids[hidden] = first + random.integers(spec.buckets, size=len(hidden[0]))

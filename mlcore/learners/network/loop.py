@@ -1,0 +1,178 @@
+"""The training loop: resume, step, score, checkpoint, stop."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlcore.config import Pipeline
+from mlcore.environment import heavy_imports
+from mlcore.evaluation.scored import UserMetric
+from mlcore.learners.network import weights
+from mlcore.learners.network.blending import Candidates, Scores, mean_loss, scores_of
+from mlcore.learners.network.callbacks import UserCallbacks
+from mlcore.learners.network.checkpoints import Checkpoints
+from mlcore.learners.network.distribution import Cluster
+from mlcore.learners.network.feed import Arrays, Examples, Feed
+from mlcore.learners.network.models.network import Network
+from mlcore.learners.network.progress import showing_progress
+from mlcore.learners.network.recipe import Schedule
+from mlcore.learners.network.selection import Criterion, last_progress
+from mlcore.learners.network.steps import Scorer, Stepper
+from mlcore.records.design import Design
+from mlcore.records.training import NETWORK, Checkpoint, Member
+from mlcore.runs.usercode import UserCode
+from mlcore.storage import Location
+
+with heavy_imports():
+    import keras
+
+log = logging.getLogger(__name__)
+
+_MOST_STEPS_A_CALL = 200
+_MOST_BYTES_A_CALL = 32 * 2**20
+_FEWEST_CALLS = 100
+"""The learning rate changes, and the weights are averaged, between calls."""
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    config: Pipeline
+    design: Design
+    schedule: Schedule
+    examples: Examples
+    criterion: Criterion
+    code: UserCode | None = None
+    metrics: Mapping[str, UserMetric] = field(default_factory=dict)
+    home: str = ""
+    """The pipeline's folder in the store."""
+    initialise: Callable[[Network], None] | None = None
+    """Sets the first weights, for a warm start."""
+    candidates: Candidates | None = None
+    """Set if each checkpoint is a blend of the network with these."""
+
+
+def fit(
+    job: TrainingJob, cluster: Cluster, store: Checkpoints, logs: Location | None = None
+) -> tuple[list[Checkpoint], str]:
+    """Train, or go on from the last whole checkpoint in `store`. Returns all checkpoints and why training ended."""
+    history = store.resumable(repair=cluster.is_chief)
+    train, schedule = job.config.train, job.schedule
+    step = history[-1].step if history else 0
+    feed = Feed(
+        job.examples,
+        batch_size=schedule.batch_size,
+        seed=train.seed,
+        shuffle_buffer=train.shuffle_buffer,
+        step=step,
+        worker=cluster.worker,
+        workers=cluster.workers,
+        devices=cluster.devices,
+    )
+    keras.utils.set_random_seed(train.seed)
+    with cluster.strategy.scope():
+        network = Network(job.design, job.code, train.mixed_precision, job.home)
+    stepper, scorer = Stepper(network, cluster, schedule, feed.share), Scorer(network)
+    variables = network.model.variables
+    # A checkpoint's part `model` is the average. These two are needed only to resume.
+    state = {"latest": variables, "optimizer": stepper.optimizer.variables}
+    arrays = store.load(history[-1]) if history else {}
+    if history:
+        log.info("train: resuming at step %d", step)
+        weights.restore("model", variables, arrays)
+    elif job.initialise:
+        job.initialise(network)
+    average = weights.Average(variables)
+    for part in state if history else ():
+        weights.restore(part, state[part], arrays)
+
+    callbacks = UserCallbacks(job.code, network.model, stepper.optimizer)
+    with showing_progress(schedule.steps, job.criterion.metric, logs if cluster.is_chief else None) as progress:
+        for checkpoint in history:
+            progress.checkpoint(checkpoint)
+        reason = _reason_to_stop(job, history)
+        callbacks.begin(len(history))
+        since, loss_sum = step, 0.0
+        for end, chunk in _prefetched(feed, step, [] if reason else _call_ends(job, step)):
+            loss_sum += stepper.run(chunk)
+            # As a factor, so that a callback's change to the rate stays in force.
+            stepper.optimizer.learning_rate *= schedule.decay(end) / schedule.decay(step)
+            average.update(step, end)
+            step = end
+            loss = loss_sum / (step - since)
+            progress.advance(step)
+            callbacks.after_steps(step, loss)
+            if step % schedule.checkpoint_steps and step < schedule.steps and math.isfinite(loss):
+                continue
+            with average.applied(), callbacks.evaluating() as scores:
+                found, members, arrays = _judged(job, scorer)
+                scores |= found
+                arrays |= weights.saved("model", variables)
+            asked_to_stop = callbacks.after_checkpoint(len(history), loss, scores)
+            fields: dict[str, Any] = {"epoch": schedule.epoch(step), "loss": _finite(loss), "scores": scores}
+            fields["members"] = members
+            if cluster.is_chief:
+                arrays |= {name: v for part, each in state.items() for name, v in weights.saved(part, each).items()}
+                history.append(store.commit(arrays, step, **fields))
+            else:
+                history.append(Checkpoint(step=step, file="", digest="", **fields))
+            progress.checkpoint(history[-1])
+            since, loss_sum = step, 0.0
+            reason = "A callback stopped it." if asked_to_stop else _reason_to_stop(job, history)
+            if cluster.any(bool(reason)):
+                break
+        callbacks.end()
+    return history, reason
+
+
+def _judged(job: TrainingJob, scorer: Scorer) -> tuple[Scores, list[Member], Arrays]:
+    """A checkpoint's eval scores and, if it is a blend, its members and their arrays."""
+    scored, scores, candidates = None, {}, job.candidates
+    if job.examples.data.rule.has_eval:
+        batches = job.examples.batches("eval", job.config.train.eval_batch_size)
+        scored, loss = scorer.score(batches, whole=bool(candidates and candidates.scored), extra=job.metrics)
+        scores = scores_of(job.config, scored, mean_loss(scored) if candidates else loss)
+    return candidates.with_member(NETWORK, scored, scores).blended(job.config) if candidates else (scores, [], {})
+
+
+def _reason_to_stop(job: TrainingJob, history: Sequence[Checkpoint]) -> str:
+    if not history:
+        return ""
+    if history[-1].loss is None:
+        return f"The loss was not finite at step {history[-1].step}."
+    if history[-1].step >= job.schedule.steps:
+        return f"All {job.schedule.steps} steps were done."
+    train = job.config.train
+    if train.early_stopping and any(each.scores.get("loss") is not None for each in history):
+        since = last_progress(history, job.criterion)
+        if sum(each.step > since for each in history) >= train.patience:
+            return f"Stopped early: the {train.patience} checkpoints after step {since} were no better."
+    return ""
+
+
+def _call_ends(job: TrainingJob, step: int) -> list[int]:
+    """The step at which each compiled call ends. A resumed training gets the same ones."""
+    schedule = job.schedule
+    affordable = _MOST_BYTES_A_CALL // (job.examples.row_bytes * schedule.batch_size)
+    length = max(1, min(_MOST_STEPS_A_CALL, affordable, schedule.steps // _FEWEST_CALLS))
+    ends = {end for each in (length, schedule.checkpoint_steps) for end in range(each, schedule.steps, each)}
+    return sorted(end for end in {*ends, schedule.steps} if end > step)
+
+
+def _prefetched(feed: Feed, step: int, ends: Sequence[int]) -> Iterator[tuple[int, Arrays]]:
+    """Each call's batches, prepared while the call before it runs."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = None
+        for start, end in zip([step, *ends], ends, strict=False):
+            following = end, pool.submit(feed.take, end - start)
+            if pending:
+                yield pending[0], pending[1].result()
+            pending = following
+        if pending:
+            yield pending[0], pending[1].result()
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,87 @@
+"""A network's Keras inputs, and the embeddings that turn ids into numbers."""
+
+import itertools
+from typing import Any
+
+from mlcore.config.features import COLUMN_TYPES
+from mlcore.data.columns import tensors_of
+from mlcore.environment import heavy_imports
+from mlcore.learners.network.models.encoded import EncodedInputs
+from mlcore.records.design import Design
+from mlcore.records.model import TensorSpec
+
+with heavy_imports():
+    import keras
+    import tensorflow as tf
+
+
+def embedding_name(vocabulary: str) -> str:
+    return f"embedding_{vocabulary}"
+
+
+@keras.saving.register_keras_serializable("mlcore")
+class Lookup(keras.layers.Layer):
+    """An embedding table. Ids give one vector each, and a text's tokens give one vector for the whole text."""
+
+    def __init__(self, size: int, width: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.table = self.add_weight(shape=(size, width), initializer="uniform", name="table")
+        self.built = True
+
+    def call(self, ids: tf.Tensor, pooled: bool = False, summed: bool = False) -> tf.Tensor:
+        table = tf.cast(self.table.value, self.compute_dtype)
+        if not pooled:
+            # An id that the training split never showed is an unknown one.
+            return tf.gather(table, tf.where(ids < table.shape[0], ids, 0))
+        places = tf.where(ids >= 0)
+        vectors = tf.gather(table, tf.gather_nd(ids, places))
+        pool = tf.math.unsorted_segment_sum if summed else tf.math.unsorted_segment_sqrt_n
+        return pool(vectors, places[:, 0], tf.shape(ids)[0])
+
+    def compute_output_spec(self, ids: Any, pooled: bool = False, summed: bool = False) -> Any:
+        rows = ids.shape[:1] if pooled else ids.shape
+        return keras.KerasTensor((*rows, self.table.shape[1]), self.compute_dtype)
+
+
+class ModelInputs:
+    """What a model family, or the user's `build_model`, builds on."""
+
+    def __init__(self, design: Design, home: str = "") -> None:
+        self.specs: dict[str, TensorSpec] = {spec.name: spec for spec in design.tensors if not spec.for_head}
+        self.inputs: dict[str, Any] = {
+            name: keras.Input(tuple(spec.shape), name=name, dtype="int32" if spec.holds_ids else "float32")
+            for name, spec in self.specs.items()
+        }
+        self.units: int = design.label.units
+        """How many numbers the model returns for each example."""
+        self._widths = design.embedding_sizes
+        self._lookups: dict[str, Lookup] = {}
+        self._encoded = EncodedInputs(design, home)
+
+    def embedded(self, name: str) -> Any:
+        """One input as floats. Ids become their vectors, side by side in the last dimension."""
+        spec = self.specs[name]
+        if spec.encoder:
+            return self._encoded.vectors(spec, self.inputs[name])
+        tensors = next(each for each in map(tensors_of, COLUMN_TYPES) if each.kind == spec.kind)
+        return tensors.embedded(spec, self.inputs[name], lambda: self._lookup(spec))
+
+    def joined(self, names: list[str] | None = None) -> Any:
+        """The inputs, all or the named ones, as one vector for each example. Texts are also compared in pairs."""
+        vectors = {name: self.embedded(name) for name in (self.specs if names is None else names)}
+        encoded = [(self.specs[name], vectors.pop(name)) for name in list(vectors) if self.specs[name].encoder]
+        parts = [each if len(each.shape) == 2 else keras.layers.Flatten()(each) for each in vectors.values()]
+        texts = [self.specs[name] for name in vectors if self.specs[name].is_padded]
+        for first, second in itertools.combinations(texts, 2):
+            if first.vocabulary == second.vocabulary:
+                one, other = vectors[first.name], vectors[second.name]
+                parts += [one * other, keras.ops.abs(one - other)]
+        if encoded:
+            parts.append(self._encoded.joined(encoded))
+        return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
+
+    def _lookup(self, spec: TensorSpec) -> Lookup:
+        name = spec.vocabulary
+        if name not in self._lookups:
+            self._lookups[name] = Lookup(spec.size, self._widths[name], name=embedding_name(name))
+        return self._lookups[name]

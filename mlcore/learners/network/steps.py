@@ -1,0 +1,139 @@
+"""The compiled parts of training: many optimiser steps in one call, and scoring."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.environment import heavy_imports
+from mlcore.evaluation.scored import Scored
+from mlcore.features.transform.files import WEIGHT
+from mlcore.learners.network.adam import Adam
+from mlcore.learners.network.distribution import Cluster
+from mlcore.learners.network.feed import Arrays
+from mlcore.learners.network.models.forecast_head import ForecastHead
+from mlcore.learners.network.models.network import Network
+from mlcore.learners.network.recipe import Schedule
+from mlcore.records.model import LabelSpec
+from mlcore.serving.export.writing import Predictor
+
+with heavy_imports():
+    import tensorflow as tf
+
+
+def _signature(network: Network, leading: list[int | None]) -> dict[str, tf.TensorSpec]:
+    label = network.design.label
+    specs = {
+        spec.name: tf.TensorSpec([*leading, *spec.shape], tf.int32 if spec.holds_ids else tf.float32)
+        for spec in network.design.tensors
+    }
+    target = tf.TensorSpec([*leading, *label.shape], tf.int32 if label.classes else tf.float32)
+    return specs | {TARGET: target, WEIGHT: tf.TensorSpec(leading, tf.float32)}
+
+
+def _embeds_categories(network: Network, variable: Any) -> bool:
+    spec = network.embedded_by(variable)
+    return spec is not None and spec.kind == "id"
+
+
+class Stepper:
+    """Keras's `fit` fails under MultiWorkerMirroredStrategy, so this one loop serves every strategy."""
+
+    def __init__(self, network: Network, cluster: Cluster, schedule: Schedule, share: int) -> None:
+        self._network, self._cluster, self._batch_size = network, cluster, schedule.batch_size
+        with cluster.strategy.scope():
+            self.optimizer = Adam(schedule.learning_rate, weight_decay=schedule.weight_decay or None)
+            tuned = {id(variable) for each in network.tuned for variable in each.trainable_variables}
+            self.optimizer.shares = {
+                index: schedule.encoder_share
+                for index, each in enumerate(network.model.trainable_variables)
+                if id(each) in tuned
+            }
+            self.optimizer.exclude_from_weight_decay(
+                [each for each in network.model.trainable_variables if not _embeds_categories(network, each)]
+            )
+            self.optimizer.build(network.model.trainable_variables)
+            self._loss = tf.Variable(
+                0.0, synchronization=tf.VariableSynchronization.ON_READ, aggregation=tf.VariableAggregation.SUM
+            )
+        # AutoGraph takes a second, and only the user's own model can need it.
+        self._signature = _signature(network, [None, share])
+        if network.design.temperature and (classes := network.design.label.classes):
+            self._signature[TARGET] = tf.TensorSpec([None, share, len(classes)])
+        self._run = tf.function(self._steps, input_signature=[self._signature], autograph=network.is_custom)
+
+    def run(self, chunk: Arrays) -> float:
+        """Train on arrays of [steps, rows, ...], and return the sum of the steps' losses."""
+        self._loss.assign(0.0)
+        self._run({name: chunk[name] for name in self._signature})
+        return float(self._loss.numpy())
+
+    def _steps(self, chunk: Mapping[str, tf.Tensor]) -> None:
+        def step(index: tf.Tensor) -> tuple[tf.Tensor]:
+            self._cluster.strategy.run(self._step, ({name: tf.gather(each, index) for name, each in chunk.items()},))
+            return (index + 1,)
+
+        count = tf.shape(chunk[WEIGHT])[0]
+        tf.while_loop(lambda index: index < count, step, (tf.constant(0),), parallel_iterations=1)
+
+    def _step(self, batch: Mapping[str, tf.Tensor]) -> None:
+        context, devices = tf.distribute.get_replica_context(), self._cluster.devices
+        if devices > 1:
+            device = context.replica_id_in_sync_group % devices
+            batch = {name: tf.reshape(each, [devices, -1, *each.shape[1:]])[device] for name, each in batch.items()}
+        model = self._network.model
+        with tf.GradientTape() as tape:
+            losses = self._network.head.losses(self._network.raw(batch, training=True), batch[TARGET])
+            # The optimiser adds up the replicas' gradients, so each takes its share of the global mean.
+            loss = tf.reduce_sum(losses * batch[WEIGHT]) / self._batch_size
+            for penalty in model.losses:
+                loss += tf.cast(penalty, tf.float32) / context.num_replicas_in_sync
+        variables = model.trainable_variables
+        gradients = tape.gradient(loss, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        self.optimizer.apply([tf.convert_to_tensor(each) for each in gradients], variables)
+        self._loss.assign_add(loss)
+
+
+def scored_by(
+    predictor: Predictor, label: LabelSpec, batches: Iterable[Arrays], whole: bool = False, **options: Any
+) -> Scored:
+    """`whole` keeps every class's probability. `options` go to `Scored`."""
+    forward = tf.function(predictor.outputs, reduce_retracing=True, autograph=predictor.is_custom)
+    parts = (
+        Scored(label, batch[TARGET], forward(batch).numpy(), batch[WEIGHT], **_beside(batch), **options)
+        for batch in batches
+    )
+    return Scored.joined([each if whole else each.condensed() for each in parts])
+
+
+def _beside(batch: Arrays) -> dict[str, Any]:
+    return {"naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
+
+
+class Scorer:
+    def __init__(self, network: Network) -> None:
+        self._label = network.design.label
+
+        def forward(batch: Mapping[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            raw, label = network.raw(batch, training=False), self._label
+            found = {"outputs": network.head.outputs(raw)}
+            if label.quantiles:
+                wanted = [label.levels.index(each) for each in label.quantiles]
+                found["quantiles"] = tf.gather(ForecastHead(label).quantiles(raw), wanted, axis=3)
+            return found, tf.reduce_sum(network.head.losses(raw, batch[TARGET]) * batch[WEIGHT])
+
+        self._signature = _signature(network, [None])
+        self._forward = tf.function(forward, input_signature=[self._signature], autograph=network.is_custom)
+
+    def score(self, batches: Iterable[Arrays], whole: bool = False, **options: Any) -> tuple[Scored, float]:
+        """The outputs beside the truth, and the mean loss. The arguments are those of `scored_by`."""
+        parts, loss = [], 0.0
+        for batch in batches:
+            found, batch_loss = self._forward({name: batch[name] for name in self._signature})
+            arrays = {name: each.numpy() for name, each in found.items()} | _beside(batch)
+            scored = Scored(self._label, batch[TARGET], weights=batch[WEIGHT], **arrays, **options)
+            parts.append(scored if whole else scored.condensed())
+            loss += float(batch_loss)
+        joined = Scored.joined(parts)
+        return joined, loss / (float(np.sum(joined.row_weights)) or 1)

@@ -1,0 +1,149 @@
+"""Runs a range of days, several at a time if asked, with the results that they have one after another.
+
+A day's baseline, base model and promotion depend on the day before, so each day is planned, judged and published in
+its turn. Meanwhile other processes work ahead on throw-away plans. What they make is stored under its fingerprint, so
+the real plan adopts it only if it has the same inputs, and otherwise makes its own.
+"""
+
+import datetime as dt
+import uuid
+from collections.abc import Collection, Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from mlcore.config import Pipeline
+from mlcore.data.sources.partitions import refresh_window
+from mlcore.errors import ConfigError, MlcoreError
+from mlcore.pipeline.commands.backfill.workers import Workers
+from mlcore.pipeline.stages.plan import draft_plan, plan
+from mlcore.pipeline.stages.runner import run_monitor, run_night, run_stage
+from mlcore.pipeline.stages.table import STAGES, stages_before, stages_of
+from mlcore.records.run import Failure, RunResult, StageRecord
+from mlcore.runs.run import Run
+from mlcore.storage import Location
+from mlcore.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Night:
+    day: dt.date
+    outcome: RunResult | Failure | None
+    """None for a day that is only monitored."""
+    stages: dict[str, StageRecord] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Range:
+    """The steps of a day, each of which any worker can take."""
+
+    config: Pipeline
+    promote: bool
+    monitored_only: Collection[dt.date]
+    name: str = field(default_factory=lambda: f"ahead-{uuid.uuid4().hex[:12]}")
+
+    def folder(self, day: dt.date) -> Location:
+        return Workspace.of(self.config).runs / f"{self.name}/day-{day}"
+
+    @property
+    def stages_ahead(self) -> list[str]:
+        """Those that need not know how the day before ends."""
+        may_skip = self.promote and STAGES["decide"].applies(self.config)
+        return stages_before(
+            self.config, "decide" if may_skip else "train" if self.config.train.warm_start else "evaluate"
+        )
+
+    def prepare(self, day: dt.date, after: str | None) -> str | None:
+        """The stages that depend on the same stages of earlier days: their verdicts, analysis and search.
+
+        Returns the key of the day's transform, which is the next day's `after`.
+        """
+        with suppress(MlcoreError):  # The day's own run will meet it again.
+            drafted = draft_plan(self.config, day, promote=self.promote, after=after)
+            drafted.write(self.folder(day) / "plan.json")
+            last = [name for name in self.stages_ahead if name in stages_before(self.config, "train")][-1]
+            run_stage(run := Run(self.folder(day), drafted), last)
+            return done.key if (done := run.stage("transform")) else None
+        return after
+
+    def train(self, day: dt.date) -> None:
+        with suppress(MlcoreError):
+            run = Run.open(self.folder(day).url)
+            if "train" in self.stages_ahead and not run.failure():
+                run_stage(run, self.stages_ahead[-1])
+
+    def finish(self, day: dt.date) -> Night:
+        if day in self.monitored_only:
+            monitor_unplanned(self.config, day)
+            return Night(day, None)
+        run, is_prepared = None, (self.folder(day) / "plan.json").exists()
+        try:
+            run = plan(self.config, day, promote=self.promote, refresh=not is_prepared)
+            if is_prepared:
+                _adopt(run, Run.open(self.folder(day).url), self.stages_ahead)
+            outcome: RunResult | Failure = run_night(run)
+        except MlcoreError as error:
+            outcome = Failure.of(error)
+        return Night(day, outcome, {name: done for name in stages_of(self.config) if run and (done := run.stage(name))})
+
+
+def run_days(
+    config: Pipeline,
+    days: Sequence[dt.date],
+    promote: bool,
+    workers: Workers | None = None,
+    monitored_only: Collection[dt.date] = (),
+) -> Generator[Night, None, None]:
+    """In order, and on past a day that fails. A wrong setting would fail them all, so it stops the lot."""
+    steps = _Range(config, promote, monitored_only)
+    with closing(_in_parallel(steps, days, workers) if workers else (steps.finish(day) for day in days)) as nights:
+        for night in nights:
+            if isinstance(night.outcome, Failure) and isinstance(error := night.outcome.as_error(), ConfigError):
+                raise error
+            yield night
+
+
+def monitor_unplanned(config: Pipeline, day: dt.date) -> None:
+    """For a day without a plan, which is what would have run a query for its rows."""
+    refresh_window(config, day)
+    run_monitor(config, day)
+
+
+def _in_parallel(steps: _Range, days: Sequence[dt.date], workers: Workers) -> Generator[Night, None, None]:
+    transform: str | None = None
+    waiting, done = list(days), {(name, day) for day in steps.monitored_only for name in ("prepare", "train")}
+
+    def next_step() -> tuple[str, dt.date] | None:
+        ahead = [day for day in waiting if day not in steps.monitored_only][: 2 * len(workers)]
+        # The two kinds that go one at a time come first.
+        ready = [
+            *[("finish", waiting[0])] * (("train", waiting[0]) in done),
+            *[("prepare", day) for day in ahead if ("prepare", day) not in done][:1],
+            *[("train", day) for day in ahead if ("prepare", day) in done],
+        ]
+        return next((step for step in ready if step not in done and step not in workers.running), None)
+
+    try:
+        while waiting:
+            while len(workers.running) < len(workers) and (step := next_step()):
+                name, day = step
+                workers.start(step, str(day), getattr(steps, name), day, *[transform] * (name == "prepare"))
+            step, answer = workers.next_answer()
+            done.add(step)
+            if step[0] == "prepare" and isinstance(answer, str):
+                transform = answer
+            if step[0] == "finish":
+                day = waiting.pop(0)
+                steps.folder(day).delete()
+                yield Night(day, answer) if isinstance(answer, Failure) else answer
+    finally:
+        workers.stop_running()
+        steps.folder(days[0]).parent.delete()
+
+
+def _adopt(run: Run, ahead: Run, names: Sequence[str]) -> None:
+    """Record the stages that were done ahead as the run's own, with the time that they took."""
+    for name in names:
+        stage, done = STAGES[name], ahead.stage(name)
+        if not (done and stage.key and stage.key(run) == done.key and ahead.find(name, stage.record)):
+            return
+        run.record_stage(name, done)

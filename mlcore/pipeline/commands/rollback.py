@@ -1,0 +1,72 @@
+"""Withdraws the live version in favour of an earlier one, and undoes that."""
+
+import datetime as dt
+from collections.abc import Callable
+from typing import Any
+
+from mlcore.config import Pipeline
+from mlcore.environment import user_name
+from mlcore.errors import ConfigError
+from mlcore.records.base import Record
+from mlcore.records.registry import LogEntry
+from mlcore.registry.log import Registry
+from mlcore.registry.rollback import rolled_back, undone
+from mlcore.registry.state import State
+from mlcore.registry.targets import align_targets, targets_behind
+from mlcore.registry.targets.serving_folder import MARKER, in_serving, model_location
+from mlcore.storage.workspace import Workspace
+
+
+class RolledBack(Record):
+    live: int
+    withdrawn: list[int]
+    restored: list[int] = []
+    resumed: bool = False
+    """Whether this only finished what an earlier call had recorded."""
+
+
+def rollback(config: Pipeline, to: int | None = None, *, reason: str = "", by: str | None = None) -> RolledBack:
+    """Make `to`, or else the fallback, live, and withdraw every served version above it."""
+    registry = Registry(Workspace.of(config))
+    state, present = registry.state(), in_serving(registry.workspace)
+    last = state.last_change_entry
+    # Repeating an interrupted rollback finishes it, and must not go one version further.
+    if last and last.withdrawn and to in (None, state.live):
+        lingers = any(number in present for number in last.withdrawn)
+        if lingers or targets_behind(config, registry, state):
+            return _aligned(config, registry, last, resumed=True)
+    return _change(config, lambda now: {} if to and to == now.live else rolled_back(now, to), reason, by)
+
+
+def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> RolledBack:
+    """Give back what the newest rollback withdrew. It goes live again, unless a later version has since."""
+    registry = Registry(Workspace.of(config))
+    state = registry.state()
+    last = state.last_change_entry
+    if last and last.restored and targets_behind(config, registry, state):
+        return _aligned(config, registry, last, resumed=True)
+    if not reason.strip():
+        raise ConfigError("Undoing a rollback needs a reason, for whoever made it. Give one.")
+    return _change(config, undone, reason, by)
+
+
+def _change(config: Pipeline, fields_for: Callable[[State], dict[str, Any]], reason: str, by: str | None) -> RolledBack:
+    registry = Registry(Workspace.of(config))
+
+    def decide(state: State) -> LogEntry | None:
+        if not (fields := fields_for(state)):
+            return None
+        entry = LogEntry(time=dt.datetime.now(dt.UTC), by=by or user_name(), reason=reason, **fields)
+        if entry.live:
+            model = model_location(registry.workspace, state.versions[entry.live])
+            if not (model / MARKER).exists():
+                raise ConfigError(f"The model of version {entry.live} is gone from {model}. Choose another version.")
+        return entry
+
+    return _aligned(config, registry, registry.change(decide)[1])
+
+
+def _aligned(config: Pipeline, registry: Registry, entry: LogEntry | None, resumed: bool = False) -> RolledBack:
+    align_targets(config, registry)
+    withdrawn, restored = (entry.withdrawn, entry.restored) if entry else ([], [])
+    return RolledBack(live=registry.state().served[0], withdrawn=withdrawn, restored=restored, resumed=resumed)

@@ -1,0 +1,58 @@
+"""What a launcher has to do. `config/launchers.py` has the table of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mlcore.processes import OnLine
+from mlcore.runs.run import Run
+
+LABEL = "mlcore-launch"
+"""The key under which a remote job is marked, so that a retry can find it."""
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    run: Run
+    stage: str
+    on_line: OnLine
+    env: Mapping[str, str]
+
+    @property
+    def settings(self) -> Any:
+        """An instance of the launcher's settings class."""
+        return self.run.config.placement(self.stage).launcher_settings
+
+
+@dataclass(frozen=True)
+class Ending:
+    succeeded: bool
+    how: str
+    """The rest of a sentence that begins with the stage's name."""
+
+
+class Launcher(Protocol):
+    """Runs `stage_command` in one job. It is made from a `JobRequest`."""
+
+    page: str | None
+    """Where a person can watch the job."""
+
+    def submit(self, token: str) -> None:
+        """Start the job, marked with the token."""
+
+    def reattach(self, token: str) -> bool:
+        """Take over the job with this token, if it is running or has succeeded."""
+
+    def follow(self) -> Ending | None:
+        """Pass on the job's news. Is called until it returns an ending. An `MlcoreError` means that contact is lost."""
+
+    def cancel(self) -> None:
+        """Stop the job, within a few seconds. May be called from a signal handler."""
+
+
+def replicas_of(run: Run, stage: str) -> int:
+    return (run.config.placement(stage).replicas or run.config.train.workers) if stage == "train" else 1
+
+
+def stage_command(python: str, run: Run, stage: str) -> list[str]:
+    return [python, "-m", "mlcore.pipeline.stages", stage, "--plan", run.folder.url]

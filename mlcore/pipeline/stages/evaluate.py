@@ -1,0 +1,202 @@
+"""Scores the exported model and earlier versions on the test split, and gives a verdict."""
+
+import functools
+import logging
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from mlcore.config.execution import STAGES
+from mlcore.evaluation.metric_names import gate_metric
+from mlcore.evaluation.wording import figure
+from mlcore.records.data import SPLITS
+from mlcore.records.evaluation import CURVES_FILE, DIGESTS_FILE, Evaluation
+from mlcore.records.importance import IMPORTANCE_FILE
+from mlcore.records.registry import Version
+from mlcore.records.training import Exported, Trained
+from mlcore.records.validation import Validated
+from mlcore.registry.log import Registry
+from mlcore.registry.targets.serving_folder import MARKER, held_out_model
+from mlcore.runs.run import Run
+from mlcore.storage import Location
+from mlcore.storage.fingerprints import fingerprint, library_line
+from mlcore.storage.outputs import Output
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from mlcore.evaluation.contenders import Contender
+    from mlcore.evaluation.importance import Sample
+    from mlcore.evaluation.scoring import Model
+
+logger = logging.getLogger(__name__)
+REVISION = 4
+_IMPORTANCE_SHARE = 0.08
+"""Of the run's time so far."""
+_LEAST_IMPORTANCE_SECONDS = 0.3
+
+
+def evaluate(run: Run) -> Output[Evaluation]:
+    return judge(run, run.plan.baseline, run.output("validate", Validated))
+
+
+def judge(run: Run, baseline: int | None, validated: Output[Validated]) -> Output[Evaluation]:
+    """The verdict on the run's export, against this version and on this data."""
+    exported = run.output("export", Exported)
+    rivals = _rivals(run, baseline, exported.key)
+    key, outputs = _key(run, exported, rivals, validated), run.workspace.outputs("evaluate", Evaluation)
+    return outputs.obtain(key, lambda folder: _evaluate(run, exported, rivals, validated, folder))
+
+
+def evaluate_key(run: Run) -> str:
+    exported = run.output("export", Exported)
+    return _key(run, exported, _rivals(run, run.plan.baseline, exported.key), run.output("validate", Validated))
+
+
+def _key(run: Run, exported: Output[Exported], rivals: list[Version], validated: Output[Validated]) -> str:
+    config, plan = run.config, run.plan
+    return fingerprint(
+        REVISION,
+        library_line(),
+        exported.key,
+        [(version.number, version.outputs["export"]) for version in rivals],
+        [partition.key for partition in validated.value.partitions],
+        (plan.date, config.data.window_days, config.split, config.forecast, config.weight),
+        config.gate.model_dump(exclude={"on_reject", "approval"}),
+        gate_metric(config, exported.value.spec.label),
+        plan.skip_gate,
+        plan.module and plan.module.digest(),
+    )
+
+
+def _rivals(run: Run, baseline: int | None, export_key: str) -> list[Version]:
+    """The baseline, and then the best recent version if that is another."""
+    state = Registry(run.workspace).state()
+    own = state.version_of(run.plan.date, export_key)
+    if own and own.number == baseline:
+        # A rerun finds its own version live. Comparing that with itself says nothing, so the first comparison stands.
+        baseline = own.baseline
+    best = baseline and state.best_before(baseline, run.config.gate.recent_versions)
+    return [state.versions[number] for number in (baseline, best) if number]
+
+
+def _evaluate(
+    run: Run, exported: Output[Exported], rivals: list[Version], validated: Output[Validated], folder: Location
+) -> Evaluation:
+    started = time.perf_counter()
+    from mlcore.data.run_splits import splits_of
+    from mlcore.evaluation.contenders import Contender
+    from mlcore.evaluation.judging import Request, judge_here
+    from mlcore.evaluation.request import sample_request
+    from mlcore.evaluation.seen_rows import SeenRows
+    from mlcore.evaluation.threshold import threshold_notes
+    from mlcore.evaluation.user_metrics import user_metrics
+    from mlcore.evaluation.wild_labels import spreads_of
+    from mlcore.learners.labelled import labelled, read_labelled
+    from mlcore.learners.trained_on import lineage_digests, seen_by
+
+    config, spec = run.config, exported.value.spec
+    splits = splits_of(run, validated)
+    extra = user_metrics(run.plan)
+    on_beam = bool(config.beam.args) and not extra
+    # What goes to Beam's workers has to be pickled, and each of them keeps its own models.
+    opened = functools.partial(_load_model, run)
+    load_model = opened if on_beam else functools.cache(opened)
+
+    digests = lineage_digests(run)
+    if digests:
+        (folder / DIGESTS_FILE).write_bytes(digests.to_bytes())
+
+    def rival(version: Version) -> Contender:
+        model, trained_rows = held_out_model(run.workspace, version)
+        seen = seen_by(run, version, trained_rows, splits.rule)
+        load = functools.partial(load_model, model) if (model / MARKER).exists() else None
+        return Contender(load, seen, version.number)
+
+    spreads = [
+        spreads_of(labelled(run, split), spec.label, config.weight) if config.task == "regression" else []
+        for split in SPLITS[:2]
+    ]
+    load = functools.partial(load_model, exported.files / "model")
+    request = Request(
+        pieces=[functools.partial(read_labelled, run, piece) for piece in splits.pieces("test")],
+        candidate=Contender(load, SeenRows(splits.rule, exported.value.trained_rows, digests)),
+        earlier=[rival(version) for version in rivals],
+        config=config,
+        metric=gate_metric(config, spec.label),
+        skip_gate=run.plan.skip_gate,
+        training_labels=spreads[0],
+        selection_labels=spreads[1],
+    )
+    if on_beam:
+        from mlcore.evaluation.distributed import judge_on_beam
+
+        judged = judge_on_beam(request, folder / "passes")
+    else:
+        if config.beam.args:
+            logger.info("evaluate: your own metrics need all test rows at once, so this runs here and not on Beam")
+        judged = judge_here(request, extra)
+    evaluation = judged.evaluation
+    judged.curves.write(folder / CURVES_FILE)
+    baseline = request.earlier[0] if evaluation.compared_rows and judged.baseline_takes_all else None
+    _write_importance(run, load(), baseline, judged.sample, started, folder)
+
+    if config.model.student:
+        evaluation = _with_teacher(run, evaluation, exported, labelled(run, "test", splits), judged.sample)
+
+    for note in evaluation.notes:
+        logger.warning("evaluate: %s", note)
+    on_threshold = threshold_notes(config.threshold, spec.threshold, evaluation.metrics)
+    for note in on_threshold:
+        logger.info("%s", note)
+    notes = [*evaluation.notes, *on_threshold]
+    reason, refit = evaluation.reason, exported.value.refit
+    if refit and refit.fault:
+        reason += f" The refitted model was set aside for the held-out one. {refit.fault}"
+    example = sample_request(judged.sample.table, spec)
+    return evaluation.model_copy(update={"reason": reason, "notes": notes, "request": example})
+
+
+def _load_model(run: Run, location: Location) -> "Model":
+    from mlcore.features.pretrained.embedding import cache_of
+    from mlcore.serving.export.client import load_model
+
+    return load_model(location, cache=cache_of(run))
+
+
+def _with_teacher(
+    run: Run, evaluation: Evaluation, exported: Output[Exported], tables: Iterable["pa.Table"], sample: "Sample"
+) -> Evaluation:
+    """The verdict is on the student alone, so it stands where a clean-up has removed the teacher's checkpoint."""
+    from mlcore.learners.student import teacher_of
+    from mlcore.learners.teacher_comparison import served, served_teacher
+    from mlcore.serving.export.client import ExportedModel
+
+    model, folder = teacher_of(run, run.output("train", Trained)), exported.files / "model"
+    if not (model and (run.workspace.checkpoints(model.trained.key) / model.checkpoint.file).exists()):
+        return evaluation
+    teacher = served_teacher(model, tables, sample.table)
+    student = served(ExportedModel(exported.value.spec, folder), folder, evaluation.metrics, sample.table)
+    for name, each in (("teacher", teacher), ("student", student)):
+        quality = f"{evaluation.metric} {figure(each.metrics.get(evaluation.metric))}"
+        speed = f"{each.latency * 1000:.2f} ms for one row, {each.rows_a_second:,.0f} rows a second"
+        logger.info("evaluate: the %s has %s, %.1f MB, %s", name, quality, each.size / 1e6, speed)
+    return evaluation.model_copy(update={"student": student, "teacher": teacher})
+
+
+def _write_importance(
+    run: Run, model: "Model", rival: "Contender | None", sample: "Sample", started: float, folder: Location
+) -> None:
+    """The verdict stands without it, and `mlcore explain` can measure it later."""
+    from mlcore.evaluation.importance import Baseline, importance_of
+
+    before = sum(record.seconds for name in STAGES[: STAGES.index("evaluate")] if (record := run.stage(name)))
+    seconds = max(_IMPORTANCE_SHARE * (before + time.perf_counter() - started), _LEAST_IMPORTANCE_SECONDS)
+    baseline = Baseline(rival.version, rival.load()) if rival and rival.version and rival.load else None
+    try:
+        found = importance_of(model, sample, run.config.features, run.config.weight, baseline, seconds)
+    except Exception as error:
+        logger.warning("evaluate: the features' importance could not be measured: %s", error)
+        return
+    if found:
+        found.write(folder / IMPORTANCE_FILE)

@@ -1,0 +1,138 @@
+"""The monitor stage: scores the version that served each day of the window, and raises alerts."""
+
+import datetime as dt
+import functools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from mlcore.config import Pipeline
+from mlcore.data.sources.partitions import current_partition
+from mlcore.errors import DataError
+from mlcore.evaluation.metric_names import gate_direction
+from mlcore.monitoring.alerts import alerts_on
+from mlcore.monitoring.history import RECENT_DAYS, History
+from mlcore.monitoring.serving import ServedVersions
+from mlcore.pipeline.stages.plan import code_of
+from mlcore.records.data import Partition
+from mlcore.records.monitoring import Monitored, MonitoredDay
+from mlcore.records.registry import Version
+from mlcore.registry.lineage import source_of
+from mlcore.registry.log import Registry
+from mlcore.registry.state import State
+from mlcore.runs.lookup import run_folder
+from mlcore.runs.plan import Plan
+from mlcore.runs.run import Run
+from mlcore.storage.fingerprints import fingerprint
+from mlcore.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlcore.monitoring.scoring import VersionScorer
+
+log = logging.getLogger(__name__)
+_DAY = dt.timedelta(days=1)
+
+
+@contextmanager
+def monitor_run(config: Pipeline, date: dt.date, run_id: str) -> Iterator[Run]:
+    """A separate plan, because the night may fail before it has one, and a failure here must not fail the night."""
+    now = dt.datetime.now(dt.UTC)
+    plan = Plan(
+        run_id=run_id, date=date, created=now, config=config, promote=False, partitions=[], code=code_of(config)
+    )
+    folder = run_folder(Workspace.of(config), f"monitor-{run_id}")
+    plan.write(folder / "request/plan.json")
+    try:
+        yield Run(folder / "request", plan)
+    finally:
+        # A job that is still running is left for the retry to follow.
+        if not (folder / "request/launches").children():
+            folder.delete()
+
+
+def monitor(run: Run) -> None:
+    config, history, state = run.config, History(run.workspace), Registry(run.workspace).state()
+    if config.has_days:
+        _score_days(run, history, state)
+    # A run for an old date must not turn back what the pages show.
+    scored = [day.date for day in history.days(run.plan.date + _DAY) if day.metrics]
+    current = status_on(config, max(scored, default=run.plan.date), RECENT_DAYS)
+    history.store_latest(current)
+    for alert in current.alerts:
+        log.warning("monitor: %s", alert.message)
+
+
+def status_on(config: Pipeline, date: dt.date, most_days: int | None = None) -> Monitored:
+    """From what has been scored so far."""
+    workspace = Workspace.of(config)
+    history, state = History(workspace), Registry(workspace).state()
+    days, latest = history.days(last=_last_day(config, date), most=most_days), history.latest()
+    since = {(each.kind, each.metric): each.since for each in (latest.alerts if latest else [])}
+    alerts = [
+        each.model_copy(update={"since": min(each.since, since.get((each.kind, each.metric), each.since))})
+        for each in alerts_on(date, days, state.live_version, config)
+    ]
+    return Monitored(date=date, days=days, alerts=alerts)
+
+
+def _last_day(config: Pipeline, date: dt.date) -> dt.date:
+    """The days after a run's date are over too, although their labels are not due."""
+    return max(date, min(date + config.schedule.lag_days * _DAY, config.schedule.local_day()) - _DAY)
+
+
+def _score_days(run: Run, history: History, state: State) -> None:
+    config, date = run.config, run.plan.date
+    served = ServedVersions(state, config.schedule)
+    if served.first_day is None:
+        return
+    first = dt.date.fromordinal(max(date.toordinal() - config.data.window_days + 1, served.first_day.toordinal()))
+    last = _last_day(config, date)
+    days = {each.date: each for each in history.days(first - RECENT_DAYS * _DAY, last, empty=True)}
+    partition_of = functools.cache(functools.partial(_partition, config))
+
+    @functools.lru_cache(maxsize=1)
+    def scorer(number: int) -> "VersionScorer":
+        from mlcore.monitoring.scoring import VersionScorer
+
+        return VersionScorer(run, state.versions[number])
+
+    for day in (first + count * _DAY for count in range((last - first).days + 1)):
+        known = days.get(day)
+        partition = partition_of(day if config.data.dated else None)
+        if partition is None or (number := known.version if known else served.on(day)) is None:
+            continue
+        labels_due = day <= date or bool(known and known.metrics)
+        source = fingerprint(source_of(partition).digest, labels_due)
+        if known and known.source == source:
+            continue
+        figures: dict[str, Any] | None = None
+        if number not in state.removed:
+            earlier = [days[each] for each in sorted(days) if each < day]
+            figures = scorer(number).figures(day, partition, labels_due, earlier, known.content if known else "")
+        elif known is None:
+            figures = {"note": "Retention removed the version before the day was scored."}
+        if figures is None and known:
+            days[day] = known.model_copy(update={"source": source})
+        else:
+            fields = {"date": day, "replayed": served.is_replayed(day), "source": source, **(figures or {})}
+            days[day] = _record(run.workspace, state.versions[number], fields)
+        history.store(days[day])
+
+
+def _partition(config: Pipeline, day: dt.date | None) -> Partition | None:
+    try:
+        return current_partition(config, "data", day)
+    except DataError:  # Its files are being written, and the next run will find them whole.
+        return None
+
+
+def _record(workspace: Workspace, version: Version, fields: dict[str, Any]) -> MonitoredDay:
+    # By the version's own settings, which may differ from today's. A day without a score needs no direction.
+    plan = Plan.read_if_present(workspace.home / version.run / "plan.json") if fields.get("metrics") else None
+    direction = gate_direction(plan.config, version.metric) if plan else "max"
+    day = MonitoredDay(version=version.number, metric=version.metric, direction=direction, **fields)
+    if day.rows or day.note:
+        score = "" if day.score is None else f"{day.metric} {day.score:.4g} on {day.rows:,} rows. "
+        log.info("monitor: %s, version %d: %s%s", day.date, day.version, score, day.note)
+    return day

@@ -1,0 +1,161 @@
+"""The plan stage: settles the date, the files, the user's code, the baseline, the base model and the analysis."""
+
+import datetime as dt
+import logging
+import time
+import uuid
+
+from mlcore.config import Pipeline
+from mlcore.data.sources.partitions import find_partitions
+from mlcore.environment import user_name
+from mlcore.errors import ConfigError
+from mlcore.evaluation.metric_names import check_metric_names
+from mlcore.features.pretrained.weights import pin_encoders
+from mlcore.learners.analyses import analysis_for
+from mlcore.learners.tuning.reuse import search_to_reuse
+from mlcore.records.run import StageRecord
+from mlcore.registry.lineage import base_model_for
+from mlcore.registry.log import Registry
+from mlcore.registry.state import State
+from mlcore.runs.lookup import run_folder
+from mlcore.runs.plan import Plan
+from mlcore.runs.revision import revision_of
+from mlcore.runs.run import Run
+from mlcore.runs.usercode import UserCode
+from mlcore.storage import locate
+from mlcore.storage.lasting import require_lasting
+from mlcore.storage.workspace import Workspace
+from mlcore.validation import acceptances
+
+log = logging.getLogger(__name__)
+
+
+def plan(
+    config: Pipeline,
+    date: dt.date | str | None = None,
+    *,
+    run_id: str | None = None,
+    promote: bool = True,
+    skip_gate: bool = False,
+    accept: bool = False,
+    by: str | None = None,
+    reason: str = "",
+    refresh: bool = True,
+) -> Run:
+    """Store a new plan under the run's id. `by` and `reason` are recorded with an acceptance.
+
+    `refresh` is off where another process has just taken the snapshots of a query.
+    """
+    started = time.perf_counter()
+    require_lasting(config.root)
+    workspace = Workspace.of(config)
+    day = resolve_date(config, date)
+    if accept:
+        for partition in find_partitions(config, day, refresh=refresh)[0]:
+            if partition.date == day:
+                acceptances.accept(workspace, partition, by or (f"run {run_id}" if run_id else user_name()), reason)
+    drafted = draft_plan(
+        config, day, run_id=run_id, promote=promote, skip_gate=skip_gate, refresh=refresh and not accept
+    )
+    folder = run_folder(workspace, drafted.run_id)
+    number = len(folder.children()) + 1
+    while not drafted.create(folder / f"{number:03}/plan.json"):
+        number += 1
+    run = Run(folder / f"{number:03}", drafted)
+    run.record_stage("plan", StageRecord(key=run.folder.name, seconds=time.perf_counter() - started, cached=False))
+    absent = f", {len(drafted.missing)} days absent" if drafted.missing else ""
+    log.info("plan: %s for %s, from %d partitions%s", config.name, day, len(drafted.partitions), absent)
+    return run
+
+
+def draft_plan(
+    config: Pipeline,
+    date: dt.date,
+    *,
+    run_id: str | None = None,
+    promote: bool = True,
+    skip_gate: bool = False,
+    refresh: bool = True,
+    after: str | None = None,
+) -> Plan:
+    """The plan that a run would have now. `after` is the transform key of an earlier, unpublished day."""
+    workspace = Workspace.of(config)
+    code = code_of(config)
+    check_metric_names(config, config.module_file is not None)
+    partitions, missing = find_partitions(config, date, refresh=refresh)
+    state = Registry(workspace).state()
+    promote = promote and state.may_go_live(date)
+    base_model, base_reason = base_model_for(state, config, date, partitions)
+    now = dt.datetime.now(dt.UTC)
+    drafted = Plan(
+        run_id=run_id or f"local-{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}",
+        date=date,
+        created=now,
+        config=_with_hash_version(config, state),
+        promote=promote,
+        skip_gate=skip_gate,
+        partitions=partitions,
+        missing=missing,
+        accepted=acceptances.accepted_in(workspace, partitions),
+        baseline=state.baseline_for(date, promote),
+        base_model=base_model,
+        base_reason=base_reason,
+        search=search_to_reuse(config, date),
+        code=code,
+        auto_by_default=True,
+        attachments=_attachments_of(config),
+        encoders=pin_encoders(config),
+        arguments=config.origin.arguments,
+        revision=revision_of(config.origin.file) if config.origin.file else None,
+    )
+    analysis, reason = analysis_for(drafted, state, after)
+    return drafted.model_copy(update={"analysis": analysis, "analysis_reason": reason})
+
+
+def _with_hash_version(config: Pipeline, state: State) -> Pipeline:
+    """Rows keep the split that the pipeline's models had. In a plan, version 1 is written as no version."""
+    earlier = [each.split for each in state.versions.values() if each.split.kind == "hash" and not each.split.key]
+    version = config.split.hash_version or (earlier[-1].hash_version if earlier else 2)
+    applies = version > 1 and config.splits_by_hash and not config.split.key
+    split = config.split.model_copy(update={"hash_version": version if applies else None})
+    return config.model_copy(update={"split": split})
+
+
+def parse_date(date: dt.date | str) -> dt.date:
+    try:
+        return dt.date.fromisoformat(date) if isinstance(date, str) else dt.date(date.year, date.month, date.day)
+    except (ValueError, TypeError, AttributeError):
+        raise ConfigError(f"{date!r} is not a date. Write it as YYYY-MM-DD.") from None
+
+
+def resolve_date(config: Pipeline, date: dt.date | str | None) -> dt.date:
+    if date is None:
+        return config.schedule.default_date()
+    day = parse_date(date)
+    today = config.schedule.local_day()
+    if day > today:
+        raise ConfigError(f"{day} is in the future: today is {today} in {config.schedule.timezone}. Give a past date.")
+    return day
+
+
+def code_of(config: Pipeline) -> dict[str, UserCode]:
+    functions = (config.data.reader, config.train.strategy)
+    modules = [config.module_file, *(function.rpartition(":")[0] for function in functions if function)]
+    return {module: UserCode.capture(module) for module in modules if module}
+
+
+def _attachments_of(config: Pipeline) -> dict[str, str]:
+    named = {
+        "validate.schema": config.validation.schema_file,
+        **{f"features.{name}.vocabulary": feature.vocabulary for name, feature in config.features.items()},
+    }
+    attachments = {}
+    for key, address in named.items():
+        try:
+            if address:
+                attachments[address] = locate(address).read_bytes().decode("utf-8-sig")
+        except FileNotFoundError:
+            raise ConfigError(f"{key}: {address} does not exist. Correct the path, or remove the setting.") from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{key}: {address} is not UTF-8. Save it in that encoding.") from None
+    return attachments

@@ -1,0 +1,88 @@
+"""Judges the export again, if the live model or the input files have changed since. It runs where evaluate runs."""
+
+import datetime as dt
+import importlib.util
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from mlcore.data.sources.partitions import find_partitions
+from mlcore.errors import ConfigError, DataError, OutdatedVerdictError
+from mlcore.pipeline.stages.evaluate import judge
+from mlcore.pipeline.stages.validate import validate
+from mlcore.records.data import Partition
+from mlcore.records.evaluation import Evaluation
+from mlcore.records.registry import Judgement
+from mlcore.records.training import REFITTED, Exported
+from mlcore.records.validation import Validated
+from mlcore.registry.candidate import JUDGEMENT, last_judgement, outdated, standing_verdict
+from mlcore.registry.lineage import source_of
+from mlcore.registry.log import Registry
+from mlcore.runs.run import Run
+from mlcore.storage.outputs import Output
+from mlcore.validation.acceptances import accepted_in
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+_MOST_ROUNDS = 5
+
+
+def rejudge(run: Run) -> Output[Evaluation]:
+    state = Registry(run.workspace).state()
+    reason = outdated(run, state)
+    if reason is None:
+        return standing_verdict(run)
+    if importlib.util.find_spec("tensorflow") is None:
+        raise ConfigError(
+            f"{reason} Judging it again needs TensorFlow, which is not installed here. Clear the rejudge task if the "
+            "DAG has one. Otherwise say under `stages.evaluate` where evaluate runs, and plan again."
+        )
+    log.info("%s It is judged again.", reason)
+    last, (partitions, missing) = last_judgement(run), find_partitions(run.config, run.plan.date, refresh=False)
+    sources = list(map(source_of, partitions))
+    if sources == list(map(source_of, run.plan.partitions)):
+        validated = run.output("validate", Validated)
+    else:
+        validated = _validate_again(run, partitions, missing)
+        _check_the_refit(run, validated)
+    verdict, rereads = judge(run, state.live, validated), last.rereads + (sources != last.sources)
+    Judgement(evaluation=verdict.key, baseline=state.live, sources=sources, rereads=rereads).write(
+        run.folder / JUDGEMENT
+    )
+    return verdict
+
+
+def on_current_verdict(publish: Callable[[], T], judge_again: Callable[[], object]) -> T:
+    """Publish, and have the model judged again whenever publish finds its verdict outdated."""
+    for _ in range(_MOST_ROUNDS):
+        try:
+            return publish()
+        except OutdatedVerdictError:
+            pass
+        judge_again()
+    return publish()
+
+
+def _validate_again(run: Run, partitions: list[Partition], missing: list[dt.date]) -> Output[Validated]:
+    """Under the run's own settings and code. The changed plan is not stored, because it is no run of its own."""
+    accepted = accepted_in(run.workspace, partitions)
+    plan = run.plan.model_copy(update={"partitions": partitions, "missing": missing, "accepted": accepted})
+    try:
+        return validate(Run(run.folder, plan))
+    except DataError as error:
+        raise DataError(f"The input files changed during the run, so nothing was published. {error}") from error
+
+
+def _check_the_refit(run: Run, validated: Output[Validated]) -> None:
+    """The gate judges the held-out model, which never saw what the last days held before they changed."""
+    exported = run.output("export", Exported)
+    if exported.value.served[0] != REFITTED:
+        return
+    from mlcore.data.run_splits import splits_of
+    from mlcore.learners.refitting import fault_of
+
+    if fault := fault_of(run, exported.files / REFITTED, exported.files / "model", splits_of(run, validated)):
+        raise DataError(
+            "The input files changed during the run, and the refitted model does not suit the new ones, so nothing "
+            f"was published. {fault} Run the day again."
+        )

@@ -1,0 +1,1 @@
+"""Exported models: how they are written, and every way to call one."""

@@ -1,0 +1,112 @@
+"""The files to score, and the columns that their rows keep in the output."""
+
+import itertools
+import logging
+from collections import Counter
+
+import pyarrow as pa
+
+from mlcore.data.columns.cells import as_text, simplified
+from mlcore.data.readers.digests import undigested
+from mlcore.data.readers.formats import format_of
+from mlcore.data.readers.paths import Finder
+from mlcore.data.readers.reading import read_piece
+from mlcore.data.readers.rows import BadRow, FilePiece
+from mlcore.data.readers.settings import ParseSettings
+from mlcore.errors import DataError, MissingDataError
+from mlcore.records.data import SourceFile
+from mlcore.storage import Location
+
+log = logging.getLogger(__name__)
+
+
+def find_input(pattern: str) -> list[SourceFile]:
+    files = [undigested(entry) for entry in Finder().files(pattern)]
+    if not files:
+        raise MissingDataError(f"No file with content matches the input {pattern}. Check the path.")
+    return files
+
+
+def source_schema(files: list[SourceFile], settings: ParseSettings) -> pa.Schema:
+    """One schema that fits every row, settled before any is written, and the same for every shard.
+
+    Raises if a file lacks one of the model's inputs.
+    """
+    types: dict[str, pa.DataType] = {}
+    # No image has to be decoded for this.
+    columns = [each.model_copy(update={"type": "text"}) if each.type == "image" else each for each in settings.columns]
+    settings = (
+        settings.model_copy(update={"columns": columns, "refuses_bad_rows": False})
+        if columns != settings.columns
+        else settings
+    )
+    for file in files:
+        enough = 1 if format_of(file, settings).has_schema else None
+        absent = {column.name for column in settings.columns}
+        for batch in itertools.islice(read_piece(FilePiece(file), settings), enough):
+            assert batch.source is not None
+            absent &= set(batch.absent)
+            for name, kind in zip(_distinct_names(batch.source), batch.source.schema.types, strict=True):
+                types[name] = _common_type(types.get(name, pa.null()), kind)
+        check_columns(file, absent)
+    return pa.schema(types.items())
+
+
+def check_columns(file: SourceFile, absent: set[str]) -> None:
+    if absent:
+        raise DataError(
+            f"{file.url} lacks {', '.join(map(repr, sorted(absent)))}, which the model needs. "
+            "Add each such column, and leave it blank where there is no value."
+        )
+
+
+def check_bad_rows(bad: list[BadRow], allowed: int) -> None:
+    if len(bad) > allowed:
+        raise DataError(f"{bad[0]} There are more such rows than `data.max_bad_rows` allows.")
+
+
+def list_bad_rows(bad: list[BadRow], target: Location) -> None:
+    """Call it before the output appears, so that that is never seen without the list of what it leaves out."""
+    aside = target.parent / f"{target.name}.bad_rows.jsonl"
+    if bad:
+        aside.write_bytes("".join(f"{row.model_dump_json()}\n" for row in bad).encode())
+        log.warning("%d unreadable rows were left out. They are listed in %s.", len(bad), aside)
+    elif aside.exists():
+        aside.delete()
+
+
+def conformed(source: pa.Table, schema: pa.Schema) -> list[pa.Array]:
+    """The batch's columns, as `source_schema` lays them out."""
+    present = dict(zip(_distinct_names(source), source.columns, strict=True))
+    columns = []
+    for field in schema:
+        column = present.get(field.name)
+        if column is None or pa.types.is_null(column.type):
+            column = pa.nulls(source.num_rows, field.type)
+        elif column.type != field.type:
+            column = as_text(simplified(column)) if field.type == pa.string() else column.cast(field.type, safe=False)
+        columns.append(column)
+    return columns
+
+
+def _distinct_names(table: pa.Table) -> list[str]:
+    """A name that a header repeats gets a number, as pandas would give it."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in table.column_names:
+        names.append(f"{name}.{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return names
+
+
+def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == second or pa.types.is_null(second):
+        return first
+    if pa.types.is_null(first):
+        return second
+    if {first, second} == {pa.int64(), pa.float64()}:
+        return pa.float64()
+    if pa.types.is_list(first) and pa.types.is_list(second):
+        items = _common_type(first.value_type, second.value_type)
+        return pa.list_(items) if items == pa.float64() else pa.string()
+    return pa.string()

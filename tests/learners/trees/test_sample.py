@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from mlcore.data.columns.declared import TARGET
+from mlcore.features.transform.files import WEIGHT
+from mlcore.learners.trees.boosting import Size
+from mlcore.learners.trees.predictor import Columns
+from mlcore.learners.trees.sample import sample_of
+from mlcore.records.model import LabelSpec, TensorSpec
+
+BINARY = LabelSpec(task="binary", names=["y"], classes=["0", "1"])
+
+
+def columns(count):
+    return Columns([TensorSpec(name="x", kind="number", shape=[count])])
+
+
+def test_a_sample_keeps_a_rare_class_whole_and_its_share_of_the_weight():
+    targets = (np.arange(50_000) % 500 == 0).astype(np.int32)
+    batch = {"x": targets[:, None].astype(np.float32), TARGET: targets, WEIGHT: np.ones(50_000, np.float32)}
+    sample = sample_of([batch, batch], columns(1), BINARY, share=0.1, seed=0)
+    assert 5000 < len(sample.matrix) <= 10_000
+    assert sample.targets.sum() == sample.matrix.sum() == 200
+    assert np.average(sample.targets[:, 0], weights=sample.weights) == pytest.approx(1 / 500, rel=0.05)
+
+
+@pytest.mark.parametrize("count", [1, 10, 300, 10_000])
+def test_the_sample_does_not_grow_with_the_table(count):
+    assert Size(2000, columns(count), BINARY).sampled_rows == 2000
+    assert Size(10**9, columns(count), BINARY).sampled_rows <= min(10**6, 3e7 / count)

@@ -1,0 +1,154 @@
+"""Real training on several workers, each test in a network of its own."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pytest
+
+from mlcore.errors import DataError, MlcoreError
+from mlcore.learners.network.checkpoints import Checkpoints
+from mlcore.pipeline import launchers
+from mlcore.pipeline.stages.runner import run_stage
+from mlcore.pipeline.stages.train import train_key
+from mlcore.records.training import Trained
+from tests.hosts import descendants, is_running, two_hosts, until
+
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("isolated")]
+
+ENDLESS = {"train.epochs": 10**6, "train.checkpoint_steps": 100}
+LIMIT_SECONDS = 30
+
+
+@pytest.fixture
+def transformed(planned, tmp_path):
+    def prepare(root, overrides=None):
+        run = planned({"root": str(tmp_path / root), **(overrides or {})}, run_id="night")
+        run_stage(run, "transform")
+        return run
+
+    return prepare
+
+
+def checkpoints(run):
+    return Checkpoints(run.workspace.checkpoints(train_key(run)))
+
+
+def assert_same_training(run, alone):
+    run_stage(alone, "train")
+    found, expected = (each.output("train", Trained).value.checkpoints for each in (run, alone))
+    assert [each.step for each in found] == [each.step for each in expected]
+    assert [each.loss for each in found] == pytest.approx([each.loss for each in expected], abs=1e-5)
+    weights, expected_weights = checkpoints(run).load(found[-1]), checkpoints(alone).load(expected[-1])
+    assert weights.keys() == expected_weights.keys()
+    for name, values in expected_weights.items():
+        np.testing.assert_allclose(weights[name], values, atol=1e-5, err_msg=name)
+
+
+@contextmanager
+def on_two_hosts(pipeline_file, run):
+    """`mlcore train` on each, as a cluster launcher would start it."""
+    with two_hosts() as hosts, ExitStack() as stack:
+        cluster = {"chief": [f"{hosts[0].address}:2222"], "worker": [f"{hosts[1].address}:2222"]}
+        train = [sys.executable, "-m", "mlcore", "train", pipeline_file]
+        workers = []
+        for host, role in zip(hosts, cluster, strict=True):
+            tf_config = json.dumps({"cluster": cluster, "task": {"type": role, "index": 0}})
+            command = host.command("env", f"TF_CONFIG={tf_config}", *train, "--run-id=night", "--root", run.config.root)
+            workers.append(stack.enter_context(subprocess.Popen(command)))
+            stack.callback(workers[-1].kill)
+        yield hosts, workers
+
+
+def test_two_local_workers_reach_the_weights_of_one_on_101_rows_in_batches_of_32(transformed):
+    run = transformed("two", {"train.workers": 2})
+    run_stage(run, "train")
+    assert run.output("train", Trained).value.checkpoints[-1].step >= 9
+    assert_same_training(run, transformed("one"))
+
+
+@pytest.mark.engine
+def test_two_hosts_reach_the_weights_of_one(transformed, pipeline_file):
+    run = transformed("two")
+    with on_two_hosts(pipeline_file, run) as (_, workers):
+        assert [worker.wait() for worker in workers] == [0, 0]
+    assert_same_training(run, transformed("one"))
+
+
+def test_fewer_rows_than_workers_is_a_clear_error(transformed, pipeline_file):
+    (pipeline_file.parent / "train.csv").write_text("x,kind,y\n1,a,1\n-1,b,0\n")
+    with pytest.raises(DataError, match="3 workers cannot share 2 training rows"):
+        run_stage(transformed("three", {"train.workers": 3}), "train")
+
+
+def test_losing_either_local_worker_ends_the_job_and_a_retry_resumes_to_the_same_weights(transformed):
+    longer = {"train.epochs": 400, "train.checkpoint_steps": 100}
+    run, before, steps = transformed("two", {**longer, "train.workers": 2}), set(descendants()), [0]
+    for lost in (1, 0):
+        lines, family = [], []
+
+        def kill_after_a_new_checkpoint(line, lost=lost, lines=lines, family=family):
+            lines.append(line)
+            if not family and (saved := checkpoints(run).listed()) and saved[-1].step > steps[-1]:
+                family += set(descendants()) - before
+                steps.append(saved[-1].step)
+                [worker] = [each for each in family if f'"index": {lost}' in each.environ().get("TF_CONFIG", "")]
+                worker.kill()
+
+        with pytest.raises(MlcoreError) as failure:
+            launchers.start(run, "train", on_line=kill_after_a_new_checkpoint).wait()
+        assert failure.value.retryable
+        assert not any(map(is_running, family))
+
+    lines = []
+    launchers.start(run, "train", on_line=lines.append).wait()
+    assert int(re.search(r"resuming at step (\d+)", "\n".join(lines))[1]) >= steps[-1] > steps[-2]
+    assert_same_training(run, transformed("one", longer))
+
+
+def test_cancelling_a_training_leaves_no_worker(transformed):
+    run, before, family = transformed("two", {**ENDLESS, "train.workers": 2}), set(descendants()), []
+
+    def cancel_once_under_way(_):
+        if not family and checkpoints(run).listed():
+            family.extend(set(descendants()) - before)
+            job.cancel()
+
+    job = launchers.start(run, "train", on_line=cancel_once_under_way)
+    with pytest.raises(MlcoreError, match="cancelled"):
+        job.wait()
+    until(lambda: not any(map(is_running, family)), LIMIT_SECONDS)
+
+
+@pytest.mark.parametrize("fault", ["chief killed", "worker killed", "cable cut"])
+@pytest.mark.engine
+def test_a_host_that_loses_its_peer_ends_with_an_error(transformed, pipeline_file, fault):
+    run = transformed("two", ENDLESS)
+    with on_two_hosts(pipeline_file, run) as (hosts, workers):
+        until(lambda: checkpoints(run).listed() or any(worker.poll() is not None for worker in workers))
+        assert checkpoints(run).listed()
+        if fault == "cable cut":
+            hosts[0].ip("link", "set", "cable", "down")
+        else:
+            workers.pop(0 if fault == "chief killed" else 1).send_signal(signal.SIGKILL)
+        until(lambda: all(worker.poll() is not None for worker in workers), LIMIT_SECONDS)
+        assert [worker.returncode for worker in workers] == [1] * len(workers)
+    assert run.stage("train") is None
+    assert run.failure().retryable
+    assert "Another training worker has died" in run.failure().message
+
+
+@pytest.mark.engine
+def test_two_workers_train_the_blend_that_one_does(transformed):
+    run = transformed("two", {"model.type": "auto", "train.workers": 2})
+    run_stage(run, "train")
+    alone = transformed("one", {"model.type": "auto"})
+    run_stage(alone, "train")
+    found, expected = (each.output("train", Trained).value.checkpoints[-1] for each in (run, alone))
+    assert [each.scores for each in found.members[:2]] == [each.scores for each in expected.members[:2]]
+    assert [each.weight for each in found.members] == pytest.approx([e.weight for e in expected.members], abs=0.01)
+    assert found.scores["loss"] == pytest.approx(expected.scores["loss"], abs=1e-3)
