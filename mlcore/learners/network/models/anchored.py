@@ -10,10 +10,11 @@ from mlcore.features.transform.anchors import ANCHORS, SIZE, SUMMARY
 from mlcore.learners.network.models import forecast
 from mlcore.learners.network.models.dropout import Dropout
 from mlcore.learners.network.models.forecast import by_reach, joined, seasonal
-from mlcore.learners.network.models.forecast_head import ForecastHead, floor_of
+from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.learners.network.models.inputs import ModelInputs
 from mlcore.records.design import Defaults, Design
 from mlcore.records.model import LabelSpec
+from mlcore.serving.export.bands import floor_of
 
 with heavy_imports():
     import keras
