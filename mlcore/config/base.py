@@ -38,12 +38,6 @@ class Section(BaseModel):
     )
 
 
-def added(default: Any, **constraints: Any) -> Any:
-    """A field that an earlier release did not have. While it holds its default, it is neither stored nor part of a
-    fingerprint, so that upgrading mlcore repeats no work."""
-    return Field(default=default, exclude_if=lambda value: value == default, **constraints)
-
-
 class KeyOf:
     """Marks a text that has to name a member of one of the tables of plug-ins."""
 

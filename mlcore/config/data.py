@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from mlcore.config.base import Address, FunctionReference, Name, Names, Section, Share, added
+from mlcore.config.base import Address, FunctionReference, Name, Names, Section, Share
 from mlcore.config.query import DATE_PARAMETERS, HIDDEN_URL, Connection, is_url, parameters_in
 
 DATE_PLACEHOLDER = re.compile(r"\{date(?::([^{}]+))?\}")
@@ -34,7 +34,7 @@ class Csv(Section):
     """The character between cells, or `tab`. Detected among comma, semicolon, tab, pipe and Ctrl-A."""
     quoting: bool = True
     """Whether `"` encloses cells. Switch it off for files in which it is an ordinary character."""
-    escape: Literal['"', "\\"] | None = added(None)
+    escape: Literal['"', "\\"] | None = None
     """What stands before a quote inside quotes: another quote, or a backslash as Spark writes it."""
     encoding: Name | None = None
     """Such as `shift_jis`. Unicode is detected. Other text is read as Windows-1252, with a warning."""
@@ -62,13 +62,13 @@ class Csv(Section):
 class Data(Section):
     path: Address | None = None
     """Where the files are. `{date}` or `{date:%Y/%m/%d}` stands for a day, `*` for any part of a name."""
-    query: Name | None = added(None)
+    query: Name | None = None
     """SQL that gives the rows, in place of `path`. `:date` stands for a day, and `:next_date` for the one after."""
-    connection: Connection | None = added(None, repr=False)
+    connection: Connection | None = Field(default=None, repr=False)
     """The query's database: an Airflow connection's id, or a SQLAlchemy URL such as `sqlite:///shop.db`."""
-    refresh_days: PositiveInt = added(7)
+    refresh_days: PositiveInt = 7
     """How many of the window's newest days each run queries again, to pick up late and corrected rows."""
-    where: dict[Name, Values] | None = added(None)
+    where: dict[Name, Values] | None = None
     """Keep only the rows in which each of these columns has this value, or one of a list."""
     window_days: Annotated[int, Field(gt=0, le=36_600)] = 28
     """Days of data that a run uses, ending on its date."""
@@ -143,7 +143,7 @@ class Split(Section):
     """Days before the test days, used to choose the checkpoint. 0 switches the eval split off."""
     test_days: PositiveInt | None = None
     """The newest days, used by the gate."""
-    gap_days: NonNegativeInt = added(0, le=36_600)
+    gap_days: NonNegativeInt = Field(default=0, le=36_600)
     """Calendar days before the held-out days that no model trains on, for labels that take that long to mature."""
     eval: Share | None = None
     """Share of rows used to choose the checkpoint. 0 switches the eval split off. Default: 0.1."""
@@ -151,7 +151,7 @@ class Split(Section):
     """Share of rows used by the gate. Default: 0.1."""
     key: Name | None = None
     """Rows with the same value in this column fall in the same split. Default: the whole source row."""
-    hash_version: int | None = added(None, ge=1, le=2)
+    hash_version: int | None = Field(default=None, ge=1, le=2)
     """Of the hash of a whole row. Version 1 cannot tell long ids apart, and changing it moves rows between splits.
     Default: the one that the pipeline's models were split by, else 2."""
 

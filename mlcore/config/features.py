@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from mlcore.config.base import Address, KeyOf, Name, Section, absolute, added, resolved_by
+from mlcore.config.base import Address, KeyOf, Name, Section, absolute, resolved_by
 from mlcore.config.variables import escaped
 
 MAX_VOCABULARY = 10_000_000
@@ -115,17 +115,17 @@ class Feature(Section):
     """A UTF-8 file with one value or token on each line, used in place of the values found in the data."""
     max_tokens: PositiveInt | None = None
     """Tokens read from the start of a text, or the most frequent of a row's tags. Default: 128."""
-    is_list: bool | None = added(None, alias="list")
+    is_list: bool | None = Field(default=None, alias="list")
     """For a category: each row holds any number of them. That is the same as `type: tags`."""
-    delimiter: Annotated[str, Field(min_length=1)] | None = added(None)
+    delimiter: Annotated[str, Field(min_length=1)] | None = None
     """What stands between tags in a text that is no list in brackets. Default: `|`, `;` or `,`."""
-    encoder: Annotated[Name, resolved_by(_name_or_folder), PlainSerializer(escaped)] | None = added(None)
+    encoder: Annotated[Name, resolved_by(_name_or_folder), PlainSerializer(escaped)] | None = None
     """A pretrained encoder of the text or image: `NAME` or `NAME@REVISION` on Hugging Face, or a folder."""
-    fine_tune: NonNegativeInt | None = added(None)
+    fine_tune: NonNegativeInt | None = None
     """How many of the encoder's top layers are trained. Default: none."""
-    image_size: Annotated[int, Field(ge=8, le=MAX_IMAGE_SIZE)] | None = added(None)
+    image_size: Annotated[int, Field(ge=8, le=MAX_IMAGE_SIZE)] | None = None
     """The side, in pixels, of the square that an image is resized to. Default: 64."""
-    folder: Address | None = added(None)
+    folder: Address | None = None
     """Where an image's relative path starts. Default: the data file's folder."""
 
     @property

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
-from mlcore.config.base import Name, Names, Section, added, listed
+from mlcore.config.base import Name, Names, Section, listed
 from mlcore.config.features import COLUMN_TYPES, Feature
 
 MAX_STEPS = 10_000
@@ -37,13 +37,13 @@ class Forecast(Section):
     """Steps of history that a window needs. The rest of `input_window` is then missing. Default: half of it."""
     max_windows: PositiveInt = 200_000
     """Above about this many, the training windows are sampled. The eval and test splits each get a quarter."""
-    point: Literal["median", "mean"] = added("median")
+    point: Literal["median", "mean"] = "median"
     """What `prediction` is. A median has the least absolute error, and means add up to the right total."""
-    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=MAX_QUANTILES)] = added([])
+    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=MAX_QUANTILES)] = []
     """Quantiles to forecast as well, in rising order, such as `[0.1, 0.5, 0.9]`."""
-    absent: Literal["missing", "zero"] = added("missing")
+    absent: Literal["missing", "zero"] = "missing"
     """What a step without a row stands for. Use `zero` where only the steps with a sale have rows."""
-    holidays: Name | None = added(None)
+    holidays: Name | None = None
     """The country whose public holidays the model is told of, such as `US`, or one of its regions, such as `DE-BY`."""
 
     @property

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from mlcore.config.base import Name, Names, Section, added
+from mlcore.config.base import Name, Names, Section
 
 Rate = Annotated[float, Field(gt=0, le=1)]
 
@@ -38,7 +38,7 @@ class Gate(Section):
     or one standard error of the baseline's value, if that is more."""
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
     """How sure the gate has to be that a difference is not chance."""
-    recent_versions: PositiveInt = added(30)
+    recent_versions: PositiveInt = 30
     """The candidate is also compared with the best of this many last live versions. 1 is the baseline alone."""
     only_if_better: bool = False
     """Reject a candidate unless it is better than the baseline with confidence."""

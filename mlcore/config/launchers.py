@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
-from mlcore.config.base import FreeForm, Name, Names, Section, WithVariables, added
+from mlcore.config.base import FreeForm, Name, Names, Section, WithVariables
 
 GoogleProject = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.:-]*$")]
 # The region becomes part of the host name that receives the caller's credentials.
@@ -32,7 +32,7 @@ class LauncherSettings(Section):
 
 
 class GpuSettings(LauncherSettings):
-    gpus: PositiveInt | None = added(None)
+    gpus: PositiveInt | None = None
     """GPUs that the stage needs: it fails if TensorFlow sees none. Vertex AI has `accelerator` for this."""
 
     @property
@@ -52,7 +52,7 @@ class ContainerSettings(LauncherSettings):
     """Machines or pods that train together. Other stages use one. Default: `train.workers`."""
     service_account: Name | None = None
     """The account that the job runs as. Default: Vertex AI's service agent for custom code, or the namespace's."""
-    timeout_hours: PositiveFloat | None = added(None)
+    timeout_hours: PositiveFloat | None = None
     """How long the job may run. Default: 168 on Vertex AI, and no limit on Kubernetes."""
 
 
@@ -102,15 +102,15 @@ def _pod_template(template: dict[str, Any]) -> dict[str, Any]:
 class KubernetesSettings(ContainerSettings, GpuSettings):
     implementation = "mlcore.pipeline.launchers.kubernetes:KubernetesLauncher"
 
-    namespace: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")] | None = added(None)
+    namespace: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")] | None = None
     """Kubernetes: the Job's namespace, in lower case. Default: that of the context, or of the pod that starts it."""
-    kube_context: Name | None = added(None)
+    kube_context: Name | None = None
     """Kubernetes: a context in the kubeconfig file. Default: the current one, or else the pod's own cluster."""
-    resources: dict[Name, Name] | None = added(None)
+    resources: dict[Name, Name] | None = None
     """Kubernetes: each pod's requests and limits, such as `{cpu: 4, memory: 16Gi}`."""
-    secrets: Names | None = added(None)
+    secrets: Names | None = None
     """Kubernetes: Secrets whose keys become environment variables."""
-    pod_template: Annotated[FreeForm, AfterValidator(_pod_template)] | None = added(None)
+    pod_template: Annotated[FreeForm, AfterValidator(_pod_template)] | None = None
     """Kubernetes: the pod's `metadata` and `spec`. Its first container runs the stage."""
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from mlcore.config.base import Address, ModuleReference, Name, Names, Section, added
+from mlcore.config.base import Address, ModuleReference, Name, Names, Section
 from mlcore.config.card import Card
 from mlcore.config.data import Data, Split
 from mlcore.config.execution import PLACED_LIKE, STAGES, Beam, Placement, StageName
@@ -70,7 +70,7 @@ class Pipeline(Section):
     data: Data
     split: Split = Field(default_factory=Split)
     validation: Validation = Field(default_factory=Validation, alias="validate")
-    transform: Transform = added(Transform())
+    transform: Transform = Transform()
     model: Model = Field(default_factory=Model)
     tune: Tune | None = None
     train: Train = Field(default_factory=Train)
@@ -78,10 +78,10 @@ class Pipeline(Section):
     gate: Gate = Field(default_factory=Gate)
     forecast: Forecast | None = None
     schedule: Schedule = Field(default_factory=Schedule)
-    monitor: Monitor = added(Monitor())
-    publish: Publish = added(Publish())
+    monitor: Monitor = Monitor()
+    publish: Publish = Publish()
     retention: Retention = Field(default_factory=Retention)
-    card: Card = added(Card())
+    card: Card = Card()
     module_file: ModuleReference | None = None
     """A Python file, or an import path, that holds your own functions."""
     beam: Beam = Field(default_factory=Beam)

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
-from mlcore.config.base import Section, added
+from mlcore.config.base import Section
 
 _EVERY_DAY = re.compile(r"[0-5]?[0-9] ([01]?[0-9]|2[0-3]) \* \* \*")
 
@@ -25,9 +25,9 @@ class Schedule(Section):
     """How long an Airflow run waits for its day's files before it fails."""
     poll_minutes: PositiveFloat = 5
     """How often a waiting run looks for them."""
-    retrain: Literal["always", "when_needed"] = added("always")
+    retrain: Literal["always", "when_needed"] = "always"
     """With `when_needed`, a run trains only after decay, a change in data, settings or code, or `max_age_days`."""
-    max_age_days: int = added(7, ge=1, le=36_600)
+    max_age_days: int = Field(default=7, ge=1, le=36_600)
     """With `when_needed`, the age at which the live model is retrained in any case."""
 
     @field_validator("cron")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from mlcore.config.base import FreeForm, FunctionReference, KeyOf, Name, Section, Share, added, listed
+from mlcore.config.base import FreeForm, FunctionReference, KeyOf, Name, Section, Share, listed
 from mlcore.config.model_types import MODEL_TYPES
 
 MAX_WORKERS = 32
@@ -22,7 +22,7 @@ class Model(Section):
     """Share of units dropped in training. Default: 0.1, or 0.3 with text."""
     embedding_size: PositiveInt | None = None
     """Width of embeddings. Default: 8 for a category, 16 for tags, 64 for text."""
-    student: bool = added(False)
+    student: bool = False
     """Train this model as a teacher, and serve a small network without encoders that learns from its outputs."""
     signature: Name | None = None
     """For a `run_fn`: the signature of the saved model to call. Default: `serving_default`, or the only one."""
@@ -48,7 +48,7 @@ class Train(Section):
     """Rows scored at a time."""
     learning_rate: PositiveFloat | None = None
     """Adam's peak learning rate. Default: set by the model family."""
-    encoder_learning_rate: PositiveFloat | None = added(None)
+    encoder_learning_rate: PositiveFloat | None = None
     """The same for the layers that a feature's `fine_tune` trains. Default: 0.0001."""
     shuffle_buffer: PositiveInt = 1_000_000
     """Rows held in memory and shuffled together."""
@@ -59,7 +59,7 @@ class Train(Section):
     """Checkpoints without improvement before an early stop."""
     checkpoint_steps: PositiveInt | None = None
     """Steps between checkpoints. Default: about one epoch."""
-    refit: bool | None = added(None)
+    refit: bool | None = None
     """After selection, train on through the run's last day, and serve that model. Default: on for `auto` and `trees`
     where days are held out."""
     warm_start: bool = False

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from mlcore.config.base import Address, Name, Section, added
+from mlcore.config.base import Address, Name, Section
 
 Limit = Annotated[float, Field(ge=0, le=1)]
 ColumnCheck = Literal["missing", "range", "scale", "distribution", "new_values", "correlation"]
@@ -17,7 +17,7 @@ class FeatureChecks(Section):
 
     drift: bool = True
     """Judge this column against the good days. Fixed limits apply either way."""
-    checks: dict[ColumnCheck, bool] = added({})
+    checks: dict[ColumnCheck, bool] = {}
     """Switches single checks off or on for this column. Default: `validate.checks`."""
     tolerance: PositiveFloat | None = None
     """Multiplies this column's learned limits. Default: `validate.tolerance`."""
@@ -34,9 +34,9 @@ class Validation(Section):
     """A TFDV schema in text form. Default: `schema.pbtxt` beside the pipeline file if it exists, else inferred."""
     drift: bool = True
     """Judge each day against the good days before it. Fixed limits apply either way."""
-    checks: dict[Literal[DayCheck, ColumnCheck], bool] = added({})
+    checks: dict[Literal[DayCheck, ColumnCheck], bool] = {}
     """Switches single checks off, as in `{correlation: false}`. Fixed limits and the schema apply either way."""
-    on_anomaly: Literal["stop", "warn"] = added("stop")
+    on_anomaly: Literal["stop", "warn"] = "stop"
     """With `warn`, a day with anomalies is trained on, with a warning. One that cannot be read still stops the run."""
     tolerance: PositiveFloat = 1.0
     """Multiplies every learned limit: 2 stops fewer days, 0.5 more."""

@@ -3,7 +3,7 @@
 import datetime as dt
 from typing import Literal
 
-from mlcore.config.base import added, listed
+from mlcore.config.base import listed
 from mlcore.config.data import Role as Role
 from mlcore.records.base import Record
 
@@ -19,7 +19,7 @@ class SourceFile(Record):
     """Of the content."""
     stamp: str
     """The store's stamp when the digest was taken."""
-    linked: str | None = added(None)
+    linked: str | None = None
     """A digest of the files that its cells name, such as images."""
 
     @property
@@ -47,9 +47,9 @@ class Shard(Record):
     path: str
     """Relative to the pipeline's folder in the store."""
     rows: int
-    last_day: dt.date | None = added(None)
+    last_day: dt.date | None = None
     """Set where the partition holds every day."""
-    key: str | None = added(None)
+    key: str | None = None
     """Such a shard's own output, from which it gets its path."""
 
 
@@ -67,7 +67,7 @@ class ParsedPartition(Record):
     """Unreadable rows that were set aside."""
     days: dict[dt.date, int] = {}
     """Rows on each day. Empty where rows have no day."""
-    zoned: bool = added(False)
+    zoned: bool = False
     """Whether `data.time_column` was written with a zone."""
 
 
@@ -78,7 +78,7 @@ class TrainedRows(Record):
     """Inclusive ranges. None means rows of any day, or of none."""
     key: str | None = None
     """The column that was hashed. None is the whole row."""
-    hash_version: int = added(1)
+    hash_version: int = 1
     below: float = 1.0
     """Of those days' rows, the ones whose hash is below this."""
 
@@ -125,11 +125,11 @@ class Windowing(Record):
     min_history: int
     spans_years: bool = False
     """Whether the data is long enough to learn the time of year from."""
-    timezone: str = added("UTC")
+    timezone: str = "UTC"
     """Whose calendar the steps follow. Times that were written without a zone keep their clock, as UTC."""
-    weekdays: list[int] = added([])
+    weekdays: list[int] = []
     """The days of the week that have steps, with Monday as 0. Empty if all do."""
-    absent_is_zero: bool = added(False)
+    absent_is_zero: bool = False
 
     @property
     def keys(self) -> list[str]:
@@ -146,10 +146,10 @@ class SplitRule(Record):
     eval_from: dt.date | None = None
     test_from: dt.date | None = None
     """With kind `days`: training rows precede `eval_from`, eval rows precede `test_from`."""
-    gap_days: int = added(0)
+    gap_days: int = 0
     """Rows of this many days before `eval_from` are in no split."""
     key: str | None = None
-    hash_version: int = added(1)
+    hash_version: int = 1
     eval_share: float = 0.0
     test_share: float = 0.0
     """With kind `hash`: the highest hashes are test rows, the next eval rows."""
@@ -158,5 +158,5 @@ class SplitRule(Record):
     has_eval: bool = True
     windowing: Windowing | None = None
     """Set for a forecast, whose examples are windows."""
-    partial_horizons: SplitName | None = added(None)
+    partial_horizons: SplitName | None = None
     """The split whose windows may reach past their series' last label in it. The steps beyond have no target."""

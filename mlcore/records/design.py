@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mlcore.config.base import added
 from mlcore.records.base import Record
 from mlcore.records.data import Windowing
 from mlcore.records.model import LabelSpec, TensorSpec
@@ -35,9 +34,9 @@ class Design(Record):
     dropout: float
     embedding_sizes: dict[str, int]
     """By vocabulary."""
-    members: int = added(1)
+    members: int = 1
     """Networks side by side, whose outputs are averaged."""
-    temperature: float = added(0.0)
+    temperature: float = 0.0
     """Set for a student, whose targets are its teacher's outputs. Probabilities are softened by it."""
     hyperparameters: dict[str, Any] = {}
     code: str | None = None

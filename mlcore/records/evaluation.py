@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from mlcore.config.base import added
 from mlcore.records.base import Record
 
 CURVES_FILE = "curves.json"
@@ -82,8 +81,8 @@ class Evaluation(Record):
     """The one that the gate compared."""
     metrics: dict[str, float | None]
     """Of the exported model on the test split. None where a metric is undefined."""
-    student: Served | None = added(None)
-    teacher: Served | None = added(None)
+    student: Served | None = None
+    teacher: Served | None = None
     baseline: int | None = None
     best: int | None = None
     """The best recent version, if that is not the candidate itself."""

@@ -4,7 +4,6 @@ import math
 import re
 from typing import Literal
 
-from mlcore.config.base import added
 from mlcore.config.data import Csv
 from mlcore.config.features import FeatureType
 from mlcore.config.pipeline import Task
@@ -42,7 +41,7 @@ class TensorSpec(Record):
     mean: list[float] = []
     scale: list[float] = []
     """What was subtracted from each number, and what it was divided by."""
-    edges: list[list[float]] = added([])
+    edges: list[list[float]] = []
     """Set for numbers as they came, with NaN for a missing one: the edges of each one's quantile bins."""
     vocabulary: str = ""
     """Tensors that name the same vocabulary share an embedding."""
@@ -54,9 +53,9 @@ class TensorSpec(Record):
     """How many of those belong to each feature."""
     for_head: bool = False
     """It passes the network by, and turns the network's outputs into predictions."""
-    for_student: bool = added(False)
+    for_student: bool = False
     """Its teacher does not read it."""
-    encoder: EncoderSpec | None = added(None)
+    encoder: EncoderSpec | None = None
     """Set if it comes from a pretrained encoder, and not from the graph. `mean` and `scale` are then of the encoder's
     final vectors, and the network applies them."""
 
@@ -84,11 +83,11 @@ class LabelSpec(Record):
     mean: list[float] = []
     scale: list[float] = []
     """Mean and standard deviation of each numeric label."""
-    never_negative: list[bool] = added([])
+    never_negative: list[bool] = []
     """For each label of a forecast, whether the training split has no negative value."""
-    point: Literal["median", "mean"] = added("median")
-    quantiles: list[float] = added([])
-    band_factors: list[list[float]] = added([])
+    point: Literal["median", "mean"] = "median"
+    quantiles: list[float] = []
+    band_factors: list[list[float]] = []
     """In an export, for each label and quantile: what calibration multiplied its distance from the median by."""
 
     @property
@@ -139,8 +138,8 @@ class ModelSpec(Record):
     threshold: float = 0.5
     windowing: Windowing | None = None
     """For a forecast: how rows become its inputs."""
-    spelling: Spelling = added(Spelling())
-    encoders: dict[str, EncoderSpec] = added({})
+    spelling: Spelling = Spelling()
+    encoders: dict[str, EncoderSpec] = {}
     """By feature: those that the export holds."""
     signature: str = "serving_default"
     output: str | None = None

@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from mlcore.config.base import added
 from mlcore.records.base import Record
 from mlcore.records.data import Role, SplitRule, TrainedRows, last_day_of
 
@@ -33,7 +32,7 @@ class Version(Record):
     """The SavedModel's folder, relative to the pipeline's folder."""
     identity: str
     """Equal for versions that are the same model."""
-    aliases: list[str] = added([])
+    aliases: list[str] = []
     """Its other identities."""
     passed: bool
     reason: str
@@ -85,13 +84,13 @@ class LogEntry(Record):
     withdrawn: list[int] = []
     removed: list[int] = []
     """Versions whose files retention has given up."""
-    restored: list[int] = added([])
+    restored: list[int] = []
     """What the newest rollback had withdrawn, if this entry undoes it."""
-    pinned: bool | None = added(None)
-    by: str | None = added(None)
+    pinned: bool | None = None
+    by: str | None = None
     """The person who asked for this change."""
-    reason: str = added("")
-    answer: Answer | None = added(None)
+    reason: str = ""
+    answer: Answer | None = None
     """To the request to approve `recorded`."""
 
 

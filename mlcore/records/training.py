@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import Field
 
-from mlcore.config.base import added
 from mlcore.records.analysis import AnalysisChoice
 from mlcore.records.base import Record
 from mlcore.records.data import SplitName, SplitRule, TrainedRows, last_day_of
@@ -23,10 +22,10 @@ EXAMPLES = "examples"
 class ExampleFile(Record):
     name: str
     rows: int
-    output: str | None = added(None)
-    attempt: str = added("")
+    output: str | None = None
+    attempt: str = ""
     """Set if it lies in an output of the kind EXAMPLES, and not in the transform's own."""
-    days: list[dt.date] = added([])
+    days: list[dt.date] = []
     """The first and the last day of such a file's rows."""
 
 
@@ -45,7 +44,7 @@ class Transformed(Record):
     label: LabelSpec
     class_ids: dict[str, int] = {}
     """The id that a TFX module's `preprocessing_fn` gives each class, if it numbers them."""
-    choice: AnalysisChoice | None = added(None)
+    choice: AnalysisChoice | None = None
     """Set where a later run may keep the analysis."""
     notes: list[str] = []
 
@@ -95,7 +94,7 @@ class Checkpoint(Record):
     """On the eval split."""
     file: str
     digest: str
-    members: list[Member] = added([])
+    members: list[Member] = []
     """Of a blend, whose scores `scores` then are."""
 
 
@@ -115,7 +114,7 @@ class Trained(Record):
     stop_reason: str = ""
     trained_rows: list[TrainedRows] = Field(alias="exposures")
     """Of this training and all that it continued."""
-    teacher: "Teacher | None" = added(None)
+    teacher: "Teacher | None" = None
 
 
 class Teacher(Record):
@@ -145,7 +144,7 @@ class Exported(Record):
     spec: ModelSpec
     identity: str
     """Equal for two exports of the same model, whatever settings led to them."""
-    aliases: list[str] = added([])
+    aliases: list[str] = []
     """Other identities of the same model."""
     trained_rows: list[TrainedRows] = Field(alias="exposures")
     refit: Refit | None = None

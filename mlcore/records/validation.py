@@ -3,7 +3,6 @@
 import datetime as dt
 from typing import Literal
 
-from mlcore.config.base import added
 from mlcore.config.validation import ColumnCheck, DayCheck
 from mlcore.records.base import Record
 from mlcore.records.data import ParsedPartition
@@ -42,15 +41,15 @@ class Validated(Record):
     notes: list[str] = []
     overdue: str | None = None
     """The one of the notes which warns that the rows end too long before the run's date."""
-    warnings: list[str] = added([])
+    warnings: list[str] = []
     """Those of the notes which every run that uses the output logs as warnings."""
     partition_keys: list[str] = []
     """Every output of kind `partition` that the stage read, those of left-out days too."""
-    shard_keys: list[str] = added([])
+    shard_keys: list[str] = []
     """The outputs that hold the window's rows of a file with every day."""
-    since: dt.date | None = added(None)
+    since: dt.date | None = None
     """The first day of that window."""
-    by_earlier_readers: bool = added(False)
+    by_earlier_readers: bool = False
 
 
 class Distribution(Record):
@@ -84,7 +83,7 @@ class ValidationSummary(Record):
     left_out: list[LeftOut] = []
     anomalies: list[Anomaly] = []
     """Those that stopped the run or, if it passed, those of the newest day that were accepted."""
-    warned: bool = added(False)
+    warned: bool = False
     """Whether the newest day is used in spite of them, by `validate.on_anomaly: warn`."""
     distributions: list[Distribution] = []
     notes: list[str] = []

@@ -3,7 +3,6 @@
 import datetime as dt
 
 from mlcore.config import Pipeline
-from mlcore.config.base import added
 from mlcore.config.model_types import ANCHORED, BINNED
 from mlcore.config.pipeline import Origin
 from mlcore.records.base import Record
@@ -29,9 +28,9 @@ class Plan(Record):
     base_model: int | None = None
     base_reason: str = ""
     """Why a warm start has no base model."""
-    analysis: str | None = added(None)
+    analysis: str | None = None
     """The key of the transform output whose analysis the run keeps, if that fits its data."""
-    analysis_reason: str = added("")
+    analysis_reason: str = ""
     """Why there is none."""
     search: str | None = None
     """The key of the earlier search whose hyperparameters the run takes."""
@@ -39,13 +38,13 @@ class Plan(Record):
     """Each module that the settings name."""
     attachments: dict[str, str] = {}
     """The text of each schema and vocabulary file that the settings name, by address."""
-    encoders: dict[str, str] = added({})
+    encoders: dict[str, str] = {}
     """For each feature with a pretrained encoder, the digest of its files, which the store holds."""
     auto_by_default: bool = False
     """Unset in a plan from before `auto` existed, which has to finish as the network that it began."""
-    arguments: str = added("CONFIG")
+    arguments: str = "CONFIG"
     """`config.origin.arguments`, which is no setting and so is not stored with them."""
-    revision: str | None = added(None)
+    revision: str | None = None
     """The git commit of the pipeline file."""
 
     def model_post_init(self, _: object) -> None:

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from mlcore.config import Pipeline
-from mlcore.config.base import added
 from mlcore.config.features import Feature, FeatureType
 from mlcore.records.base import Record
 
@@ -43,8 +42,8 @@ class Column(Record):
     type: FeatureType
     shape: list[int] | None = None
     role: Literal["feature", "label", "other"] = "feature"
-    folder: str | None = added(None)
-    delimiter: str | None = added(None)
+    folder: str | None = None
+    delimiter: str | None = None
 
     @classmethod
     def of(cls, name: str, feature: Feature, role: Literal["feature", "label", "other"] = "feature") -> "Column":

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Self
 
 from mlcore.config import Pipeline
-from mlcore.config.base import added
 from mlcore.data.columns.declared import Column, columns_of
 from mlcore.records.base import Record
 
@@ -44,11 +43,11 @@ class ColumnProfile(Record):
     values: dict[str, int] = {}
     """A category's most frequent values, with their rows."""
     distinct: int = 0
-    checksum: int | None = added(None)
+    checksum: int | None = None
     """Equal on two days on which the column holds the same values with the same labels, in any order."""
-    items: int = added(0)
+    items: int = 0
     """Of a list of tags: those of all rows."""
-    aspects: dict[str, "ColumnProfile"] = added({})
+    aspects: dict[str, "ColumnProfile"] = {}
     """Its further measures, such as an image's size."""
 
     @property
@@ -95,12 +94,12 @@ class Profile(Record):
     rows: int = 0
     dropped: int = 0
     """Rows without a label, which no other figure counts."""
-    alike_pairs: float = added(0.0)
+    alike_pairs: float = 0.0
     """The share of pairs of rows that are nearly the same, beyond chance. A clump of half the rows gives 0.25."""
     columns: dict[str, ColumnProfile] = {}
     correlations: dict[str, dict[str, float]] = {}
     """For each column, its correlations with the label, by a phrase that says what was paired."""
-    unusable: dict[str, UnusableCells] = added({})
+    unusable: dict[str, UnusableCells] = {}
 
 
 def pooled_values(days: Iterable[ColumnProfile]) -> Counter[str]:

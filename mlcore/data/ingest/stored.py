@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from mlcore.config.base import added
 from mlcore.data.columns.declared import NULL_MARKER
 from mlcore.data.ingest.profiles import Profile
 from mlcore.data.readers.digests import digest_of
@@ -28,9 +27,9 @@ class Reading(Record):
     absent: list[str] = []
     """Columns that none of the files has."""
     first_bad: list[str] = []
-    warning: str | None = added(None)
+    warning: str | None = None
     """What was assumed about the files, for the user to check."""
-    by_earlier_readers: bool = added(False)
+    by_earlier_readers: bool = False
     """Those of format version 1 refused more files, and took some missing markers for categories."""
 
     def is_doubtful(self, markers: Sequence[str]) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlcore.config import Pipeline
-from mlcore.config.base import added
 from mlcore.config.data import Csv
 from mlcore.data.columns.declared import MISSING_MARKERS, Column, columns_of
 from mlcore.data.columns.labels import is_positive
@@ -40,11 +39,11 @@ class ParseSettings(Record):
     requires_time: bool = False
     by_hash: bool = False
     hash_key: str | None = None
-    hash_version: int = added(1)
+    hash_version: int = 1
     keeps_source: bool = False
     """Also hand back every column as the file has it."""
-    where: dict[str, list[str]] | None = added(None)
-    refuses_unusable: bool = added(False)
+    where: dict[str, list[str]] | None = None
+    refuses_unusable: bool = False
     """Whether a row with a lost or broken image is a bad row, and not one with a missing value."""
 
     @property

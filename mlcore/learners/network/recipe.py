@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlcore.config import Pipeline
-from mlcore.config.base import added
 from mlcore.config.loading import with_overrides
 from mlcore.config.model_types import BINNED
 from mlcore.errors import ConfigError
@@ -39,7 +38,7 @@ class Schedule(Record):
     rows: int
     weight_decay: float = 0.0
     """Of the categories' embeddings alone."""
-    encoder_share: float = added(0.0)
+    encoder_share: float = 0.0
     """Of the learning rate, for the tuned layers of pretrained encoders."""
 
     def epoch(self, step: int) -> float:
