@@ -20,8 +20,8 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 import yaml
 
-from mlcore.pipeline.launchers.workers import free_addresses
 from tests.gcs_emulator import LoopbackServer
+from tests.hosts import free_addresses
 from tests.programs import program, server
 
 NAMESPACE = "ml"

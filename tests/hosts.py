@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shlex
+import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
@@ -56,6 +57,12 @@ def two_hosts():
             host.ip("address", "add", f"{host.address}/24", "dev", "cable")
             host.ip("link", "set", "cable", "up")
         yield hosts
+
+
+def free_addresses(count):
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
 
 
 def until(condition, seconds=300):

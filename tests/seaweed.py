@@ -10,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from mlcore.pipeline.launchers.workers import free_addresses
+from tests.hosts import free_addresses
 from tests.programs import program, server
 
 BUCKET = "bucket"

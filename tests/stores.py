@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from mlcore.pipeline.launchers.workers import free_addresses
 from mlcore.storage import bucket as buckets
 from mlcore.storage import locate
 from tests.gcs_emulator import Emulator
+from tests.hosts import free_addresses
 from tests.programs import listens, program, server
 
 

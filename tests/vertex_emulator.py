@@ -14,8 +14,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from google.cloud.aiplatform_v1 import CustomJob
 
-from mlcore.pipeline.launchers.workers import free_addresses
 from tests.gcs_emulator import LoopbackServer
+from tests.hosts import free_addresses
 
 ROUTE = re.compile(r"/v1/(?P<parent>projects/[^/]+/locations/[^/]+)/customJobs(?:/(?P<id>\d+)(?P<cancel>:cancel)?)?")
 ROLES = ("chief", "worker", "ps", "evaluator")

@@ -74,14 +74,14 @@ def run_through(
     skip_gate: bool = False,
 ) -> "Run":
     """Plan a run, or join a stored one as a training worker, and take it as far as `stage`."""
-    from mlcore.pipeline.launchers.workers import is_worker
+    from mlcore.pipeline.launchers.launcher import TRAINING_STAGES, is_worker
     from mlcore.pipeline.stages.plan import plan, resolve_date
     from mlcore.pipeline.stages.runner import run_night, run_stage
     from mlcore.runs.lookup import latest_run
 
     if stage == "tune" and config.tune is None:
         raise ConfigError("tune: the pipeline file has no such section. Add one to search hyperparameters.")
-    if stage == "train" and is_worker():
+    if stage in TRAINING_STAGES and is_worker():
         planned = latest_run(config, None if run_id and not date else resolve_date(config, date), run_id)
     else:
         planned = plan(config, date, run_id=run_id, promote=promote, skip_gate=skip_gate)

@@ -11,7 +11,13 @@ StageName = Literal[
     "default", "validate", "transform", "tune", "train", "select", "export", "evaluate", "publish", "monitor"
 ]
 STAGES: tuple[str, ...] = get_args(StageName)[1:]
-PLACED_LIKE = {"snapshot": "validate", "decide": "validate", "rejudge": "evaluate", "monitor": "evaluate"}
+PLACED_LIKE = {
+    "snapshot": "validate",
+    "decide": "validate",
+    "refit": "train",
+    "rejudge": "evaluate",
+    "monitor": "evaluate",
+}
 """Steps that take the settings of another stage, where they have none of their own."""
 
 

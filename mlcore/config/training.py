@@ -67,7 +67,7 @@ class Train(Section):
     base_model: PositiveInt | None = None
     """The version to continue from. It implies `warm_start`."""
     workers: Annotated[int, Field(gt=0, le=MAX_WORKERS)] = 1
-    """Processes that train together on this machine."""
+    """Devices that train together in one process: GPUs where there are any, or else logical CPU devices."""
     strategy: FunctionReference | None = None
     """Your own function that returns a `tf.distribute.Strategy`, as `file.py:function`."""
     mixed_precision: bool = False

@@ -14,7 +14,6 @@ from mlcore_airflow.local.api import run_path
 from mlcore_airflow.local.server import USERNAME
 from tests.airflow_provider.projects import DAY, SCRIPT, YESTERDAY, change
 from tests.gcs_emulator import Emulator
-from tests.hosts import private_network
 from tests.vertex_emulator import VertexEmulator
 
 pytestmark = pytest.mark.integration
@@ -29,7 +28,7 @@ PIPELINES = {
     "browsed": {},
     "approved": {"gate": {"approval": {}}},
     "unanswered": {"gate": {"approval": {"timeout_hours": 0.002}}},
-    "cleared": {"train": {"epochs": 1_000_000, "early_stopping": False, "checkpoint_steps": 200, "workers": 2}},
+    "cleared": {"train": {"epochs": 1_000_000, "early_stopping": False, "checkpoint_steps": 200}},
     "remote": {"stages": {"validate": {"launcher": "vertex", "project": "acme", "region": "us-east1", "image": "a"}}},
 }
 
@@ -50,8 +49,7 @@ def airflow(prepared, tmp_path_factory):
         file.with_name("dag.py").write_text(DAG.format(name=name))
         configs[name] = load_config(file)
     settings = {"AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "1"}
-    # TensorFlow's workers listen on every interface.
-    with private_network(), Emulator("bucket") as storage, VertexEmulator() as vertex:
+    with Emulator("bucket") as storage, VertexEmulator() as vertex:
         settings |= {"STORAGE_EMULATOR_HOST": storage.url, "VERTEX_EMULATOR_HOST": vertex.url}
         with LocalAirflow(folder / "home", folder / "dags", settings=settings) as running:
             running.configs, running.vertex = configs, vertex
@@ -142,7 +140,7 @@ def test_a_model_goes_live_when_approved_and_is_only_recorded_when_nobody_answer
     assert (result["status"], "nobody approved it in time" in result["reason"]) == ("passed", True)
 
 
-def test_clearing_a_training_ends_every_worker_and_the_next_try_resumes(airflow):
+def test_clearing_a_training_ends_its_process_and_the_next_try_resumes(airflow):
     api, config = airflow.api, airflow.configs["cleared"]
     run_id = api.trigger("cleared")
     api.wait_until(lambda: api.tasks("cleared", run_id)["train"]["state"] == "running", "training to start")
@@ -156,16 +154,16 @@ def test_clearing_a_training_ends_every_worker_and_the_next_try_resumes(airflow)
 
     api.wait_until(lambda: logged(r"step 400\b"), "two checkpoints")
     first_try = trainers()
-    assert len(first_try) == 3
+    assert len(first_try) == 1
     api.request("POST", "dags/cleared/clearTaskInstances", json={
         "dag_run_id": run_id, "task_ids": ["train"], "dry_run": False, "only_failed": False,
     })  # fmt: skip
-    api.wait_until(lambda: not set(first_try) & set(trainers()), "the workers to end", seconds=120)
+    api.wait_until(lambda: not set(first_try) & set(trainers()), "the process to end", seconds=120)
     api.wait_until(lambda: api.tasks("cleared", run_id)["train"]["try_number"] == 2, "the second try")
     api.wait_until(lambda: logged("resum"), "training to resume")
 
     api.request("PATCH", run_path("cleared", run_id), json={"state": "failed"})
-    api.wait_until(lambda: not trainers(), "the workers to end", seconds=120)
+    api.wait_until(lambda: not trainers(), "the process to end", seconds=120)
     assert latest_run(config).stage("train") is None
 
 

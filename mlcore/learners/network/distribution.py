@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from mlcore.config import Pipeline
@@ -69,8 +69,9 @@ def cluster_of(config: Pipeline, code: Mapping[str, UserCode]) -> Cluster:
             raise UserCodeError(f"{config.train.strategy} returned {strategy!r}. Return a tf.distribute.Strategy.")
     elif workers > 1:
         strategy = _joined()
-    elif len(tf.config.list_logical_devices("GPU")) > 1:
-        strategy = tf.distribute.MirroredStrategy()
+    elif len(devices := _local_devices(config.train.workers)) > 1:
+        log.info("train: %d devices of this process train together", len(devices))
+        strategy = tf.distribute.MirroredStrategy(devices)
     else:
         strategy = tf.distribute.get_strategy()
     return Cluster(strategy, worker, workers)
@@ -80,6 +81,24 @@ def alone() -> Cluster:
     """This process by itself, whatever TF_CONFIG says."""
     _prepare_devices()
     return Cluster(tf.distribute.get_strategy())
+
+
+def divide_cpu(workers: int) -> None:
+    """Make a logical device for each worker. TensorFlow's worker processes would listen on every network interface."""
+    if workers > 1:
+        # TensorFlow's first use fixes the devices, so a stage that trains on several gets a new process. A search that
+        # shares a process with earlier stages trains on the devices that there are.
+        with suppress(RuntimeError):
+            [cpu] = tf.config.list_physical_devices("CPU")
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * workers)
+
+
+def _local_devices(workers: int) -> list[str]:
+    """One for each worker, and GPUs where there are any. Without `train.workers`, every GPU."""
+    divide_cpu(workers)
+    gpus = [each.name for each in tf.config.list_logical_devices("GPU")]
+    cpus = [each.name for each in tf.config.list_logical_devices("CPU")]
+    return (gpus or cpus)[:workers] if workers > 1 else gpus
 
 
 def _prepare_devices() -> None:

@@ -185,10 +185,11 @@ class Feed:
         workers: int = 1,
         devices: int = 1,
     ) -> None:
-        self._count = min(LANES, sum(file.rows for file in examples.data.files["train"]))
-        if workers > self._count:
+        rows = sum(file.rows for file in examples.data.files["train"])
+        self._count = min(LANES, rows)
+        if workers > self._count or devices > rows:
             raise DataError(
-                f"{workers} workers cannot share {examples.data.rows['train']} training rows: there can be "
+                f"{max(workers, devices)} workers cannot share {rows} training rows: there can be "
                 f"{self._count} at most. Use fewer workers, or add data."
             )
         self._batch_size, self._step, self._mean_weight = batch_size, step, examples.data.mean_weight

@@ -10,7 +10,7 @@ from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
 from mlcore.evaluation.user_metrics import user_metrics
 from mlcore.learners.labelled import labelled
-from mlcore.learners.network.distribution import place
+from mlcore.learners.network.distribution import divide_cpu, place
 from mlcore.learners.tfx import schema
 from mlcore.learners.tfx.learner import RunFnLearner, inspected
 from mlcore.learners.tfx.module import TrainerModule
@@ -72,6 +72,8 @@ def search(run: Run, trials: Location) -> Search:
 
 
 def train(run: Run, folder: Location) -> Trained | None:
+    if place()[1] == 1:
+        divide_cpu(run.config.train.workers)
     module, training, transformed = _module(run), Training.of(run), run.output("transform", Transformed)
     base, start_reason = _base(run)
     log.info("train: %s", start_reason)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from mlcore.config import Pipeline
 from mlcore.data.sources.connections import connection_variables
 from mlcore.pipeline.launchers.job import Job
-from mlcore.pipeline.launchers.launcher import JobRequest
-from mlcore.pipeline.launchers.workers import is_worker, needs_supervisor
+from mlcore.pipeline.launchers.launcher import TRAINING_STAGES, JobRequest, is_worker
 from mlcore.processes import OnLine, Process, describe_exit
 from mlcore.runs.run import Run
 
@@ -29,10 +28,12 @@ def start(
 
 def runs_elsewhere(config: Pipeline, stage: str) -> bool:
     """Whether the stage has to go through `start`, rather than be called in this process."""
-    if stage == "train" and is_worker():
+    if stage in TRAINING_STAGES and is_worker():
         return False
     settings = config.placement(stage).launcher_settings
-    return settings.remote or settings.wants_gpu or settings.python is not None or needs_supervisor(config, stage)
+    # Devices can be set up only before a process first uses TensorFlow.
+    needs_devices = settings.wants_gpu or (stage in TRAINING_STAGES and config.train.workers > 1)
+    return settings.remote or needs_devices or settings.python is not None
 
 
 __all__ = ["Job", "Process", "describe_exit", "runs_elsewhere", "start"]

@@ -1,5 +1,6 @@
 """What a launcher has to do. `config/launchers.py` has the table of them."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,6 +10,8 @@ from mlcore.runs.run import Run
 
 LABEL = "mlcore-launch"
 """The key under which a remote job is marked, so that a retry can find it."""
+TRAINING_STAGES = ("train", "refit")
+"""Those that use `train.workers` and `replicas`."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,13 @@ class Launcher(Protocol):
         """Stop the job, within a few seconds. May be called from a signal handler."""
 
 
+def is_worker() -> bool:
+    """Whether a cluster launcher started this process as one of a training's workers."""
+    return bool(os.environ.get("TF_CONFIG"))
+
+
 def replicas_of(run: Run, stage: str) -> int:
-    return (run.config.placement(stage).replicas or run.config.train.workers) if stage == "train" else 1
+    return (run.config.placement(stage).replicas or run.config.train.workers) if stage in TRAINING_STAGES else 1
 
 
 def stage_command(python: str, run: Run, stage: str) -> list[str]:

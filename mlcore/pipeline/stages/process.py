@@ -8,8 +8,6 @@ from contextlib import suppress
 from mlcore.environment import exit_process, set_up_process
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.launchers.gpus import claim_gpus
-from mlcore.pipeline.launchers.workers import needs_supervisor, supervise
-from mlcore.pipeline.stages import train
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.snapshot import SNAPSHOT, snapshot
 from mlcore.pipeline.stages.table import STAGES
@@ -33,10 +31,7 @@ def main(before_imports: Callable[[], None] | None = None) -> None:
         if before_imports and _needs_tensorflow(run, arguments.stage):
             before_imports()
         claim_gpus(run, arguments.stage)
-        if needs_supervisor(run.config, arguments.stage) and not train.is_cached(run):
-            supervise(run, lambda line: print(line, file=sys.stderr, flush=True))
-        else:
-            run_stage(run, arguments.stage, here=True)
+        run_stage(run, arguments.stage, here=True)
     except MlcoreError as error:
         print(error, file=sys.stderr)
         exit_process(error.exit_status)

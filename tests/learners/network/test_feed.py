@@ -62,9 +62,10 @@ def test_the_shares_of_all_workers_are_the_batch_of_one(tmp_path, workers, batch
     assert joined == rows(feed(examples, batch_size=batch_size).take(9))
 
 
-def test_fewer_rows_than_workers_is_explained(tmp_path):
+@pytest.mark.parametrize("kind", ["workers", "devices"])
+def test_fewer_rows_than_workers_is_explained(tmp_path, kind):
     with pytest.raises(DataError, match="3 workers cannot share 2 training rows"):
-        feed(numbered(tmp_path, 2), workers=3)
+        feed(numbered(tmp_path, 2), **{kind: 3})
 
 
 def test_training_sometimes_sees_each_features_unknown_id(tmp_path):

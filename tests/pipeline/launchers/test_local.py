@@ -6,9 +6,7 @@ import pytest
 from mlcore.config import load_config
 from mlcore.errors import DataError, MlcoreError
 from mlcore.pipeline import launchers
-from mlcore.pipeline.launchers.workers import supervise
 from mlcore.records.run import Failure
-from tests.hosts import descendants
 
 OLD_FAILURE = Failure(stage="train", error="DataError", message="old", retryable=False, exit_status=3)
 
@@ -42,17 +40,6 @@ def test_a_cancelled_stage_fails_even_if_it_exits_cleanly(planned, interpreter):
     job = launchers.start(run, "train", on_line=lambda _: job.cancel())
     with pytest.raises(MlcoreError, match="cancelled"):
         job.wait()
-
-
-@pytest.mark.parametrize("lost", [0, 2])
-def test_one_lost_worker_ends_the_others(planned, interpreter, monkeypatch, lost):
-    script = f"""case "$TF_CONFIG" in *'"index": {lost}'*) kill -9 $$;; esac; exec sleep 600"""
-    monkeypatch.setattr(sys, "executable", interpreter(f'[ "$1" = -I ] && exec {sys.executable} "$@"\n{script}'))
-    before = set(descendants())
-    with pytest.raises(MlcoreError, match=f"worker {lost} was killed by SIGKILL") as failure:
-        supervise(planned({"train.workers": 3}), print)
-    assert failure.value.retryable
-    assert set(descendants()) <= before
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Real training on several workers, each test in a network of its own."""
 
 import json
-import re
 import signal
 import subprocess
 import sys
@@ -10,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 
-from mlcore.errors import DataError, MlcoreError
+from mlcore.errors import MlcoreError
 from mlcore.learners.network.checkpoints import Checkpoints
 from mlcore.pipeline import launchers
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.train import train_key
 from mlcore.records.training import Trained
-from tests.hosts import descendants, is_running, two_hosts, until
+from tests.hosts import descendants, two_hosts, until
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("isolated")]
 
@@ -64,11 +63,24 @@ def on_two_hosts(pipeline_file, run):
         yield hosts, workers
 
 
-def test_two_local_workers_reach_the_weights_of_one_on_101_rows_in_batches_of_32(transformed):
-    run = transformed("two", {"train.workers": 2})
-    run_stage(run, "train")
-    assert run.output("train", Trained).value.checkpoints[-1].step >= 9
-    assert_same_training(run, transformed("one"))
+def test_two_local_workers_open_no_port_and_resume_after_a_kill_to_the_weights_of_one(transformed):
+    longer = {"train.epochs": 200, "train.checkpoint_steps": 100}
+    run, before, ports, lines = transformed("two", {**longer, "train.workers": 2}), set(descendants()), [], []
+
+    def kill_after_a_checkpoint(line):
+        if line.startswith("train: step 100 "):
+            for process in set(descendants()) - before:
+                ports.extend(process.net_connections())
+                process.kill()
+
+    with pytest.raises(MlcoreError, match="SIGKILL") as failure:
+        launchers.start(run, "train", on_line=kill_after_a_checkpoint).wait()
+    assert failure.value.retryable
+    assert ports == []
+    launchers.start(run, "train", on_line=lines.append).wait()
+    assert "train: 2 devices of this process train together" in lines
+    assert any(line.startswith("train: resuming at step") for line in lines)
+    assert_same_training(run, transformed("one", longer))
 
 
 @pytest.mark.engine
@@ -77,51 +89,6 @@ def test_two_hosts_reach_the_weights_of_one(transformed, pipeline_file):
     with on_two_hosts(pipeline_file, run) as (_, workers):
         assert [worker.wait() for worker in workers] == [0, 0]
     assert_same_training(run, transformed("one"))
-
-
-def test_fewer_rows_than_workers_is_a_clear_error(transformed, pipeline_file):
-    (pipeline_file.parent / "train.csv").write_text("x,kind,y\n1,a,1\n-1,b,0\n")
-    with pytest.raises(DataError, match="3 workers cannot share 2 training rows"):
-        run_stage(transformed("three", {"train.workers": 3}), "train")
-
-
-def test_losing_either_local_worker_ends_the_job_and_a_retry_resumes_to_the_same_weights(transformed):
-    longer = {"train.epochs": 400, "train.checkpoint_steps": 100}
-    run, before, steps = transformed("two", {**longer, "train.workers": 2}), set(descendants()), [0]
-    for lost in (1, 0):
-        lines, family = [], []
-
-        def kill_after_a_new_checkpoint(line, lost=lost, lines=lines, family=family):
-            lines.append(line)
-            if not family and (saved := checkpoints(run).listed()) and saved[-1].step > steps[-1]:
-                family += set(descendants()) - before
-                steps.append(saved[-1].step)
-                [worker] = [each for each in family if f'"index": {lost}' in each.environ().get("TF_CONFIG", "")]
-                worker.kill()
-
-        with pytest.raises(MlcoreError) as failure:
-            launchers.start(run, "train", on_line=kill_after_a_new_checkpoint).wait()
-        assert failure.value.retryable
-        assert not any(map(is_running, family))
-
-    lines = []
-    launchers.start(run, "train", on_line=lines.append).wait()
-    assert int(re.search(r"resuming at step (\d+)", "\n".join(lines))[1]) >= steps[-1] > steps[-2]
-    assert_same_training(run, transformed("one", longer))
-
-
-def test_cancelling_a_training_leaves_no_worker(transformed):
-    run, before, family = transformed("two", {**ENDLESS, "train.workers": 2}), set(descendants()), []
-
-    def cancel_once_under_way(_):
-        if not family and checkpoints(run).listed():
-            family.extend(set(descendants()) - before)
-            job.cancel()
-
-    job = launchers.start(run, "train", on_line=cancel_once_under_way)
-    with pytest.raises(MlcoreError, match="cancelled"):
-        job.wait()
-    until(lambda: not any(map(is_running, family)), LIMIT_SECONDS)
 
 
 @pytest.mark.parametrize("fault", ["chief killed", "worker killed", "cable cut"])

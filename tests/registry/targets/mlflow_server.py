@@ -5,8 +5,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from mlcore.pipeline.launchers.workers import free_addresses
-from tests.hosts import descendants
+from tests.hosts import descendants, free_addresses
 from tests.programs import TOOLS, server
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
