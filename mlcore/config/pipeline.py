@@ -65,8 +65,9 @@ class Pipeline(Section):
     """Set when your `preprocessing_fn` derives the label: the columns that it needs besides the features."""
     weight: Name | None = None
     """A column of row weights for the loss, the metrics and the gate."""
-    threshold: Threshold = 0.5
-    """The probability from which a binary model predicts the positive class, or a target to fit it to."""
+    threshold: Threshold | None = None
+    """The probability from which a binary model predicts the positive class, or a target to fit it to. Default: 0.5,
+    or the one with the best F1 score on the eval split if 0.5 flags none of its positive rows."""
     data: Data
     split: Split = Field(default_factory=Split)
     validation: Validation = Field(default_factory=Validation, alias="validate")
@@ -187,7 +188,10 @@ class Pipeline(Section):
             (self.weight in self.label, "weight: the label cannot be the weight; name another column"),
             (self.weight in self.features, f"weight: {self.weight!r} is no serving input; remove it from features"),
             (self.positive_label and self.task != "binary", "positive_label: only a binary task has one; remove it"),
-            (self.threshold != 0.5 and self.task != "binary", "threshold: only a binary task has one; remove it"),
+            (
+                self.threshold not in (None, 0.5) and self.task != "binary",
+                "threshold: only a binary task has one; remove it",
+            ),
             (
                 isinstance(self.threshold, ThresholdTarget) and 0 in (self.split.eval, self.split.eval_days),
                 "threshold: a target is fitted on the eval split, which is switched off; give a number",

@@ -3,24 +3,49 @@
 It has trained on the test rows, so they cannot show that it is good. They can show that it is broken.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
+import pyarrow as pa
 
 from mlcore.config.gate import Gate
+from mlcore.data.columns.declared import BLOCK
 from mlcore.evaluation import checks
 from mlcore.evaluation.bootstrap import Bootstrap
 from mlcore.evaluation.evidence import Evidence, without_wild_labels
+from mlcore.evaluation.importance import Sample
 from mlcore.evaluation.metric_names import default_metric
 from mlcore.evaluation.metrics import metric_value
 from mlcore.evaluation.scored import Scored
+from mlcore.evaluation.scoring import Model, score
 from mlcore.evaluation.wording import against, figure
 
+_SAMPLE_ROWS = 20_000
 _MOST_PROBABILITY_CHANGE = 0.2
 # Two sound models whose errors are independent lie 1.4 times their error apart.
 _MOST_ERRORS_APART = 2
 
 
-def refit_fault(on_training: tuple[Scored, Scored], on_test: Evidence) -> str | None:
-    """Why not, if not. Each has the refitted model's scores first, or as the candidate, and then the held-out one's."""
+def refit_fault(
+    refitted: Model, held_out: Model, training: Iterable[pa.Table], test: Iterable[pa.Table], weight: str | None
+) -> str | None:
+    """Why the refitted model may not be served, if so. Both models score a random sample of each whole split."""
+    trained_on, unseen = _sample(training), _sample(test)
+    on_training = score(refitted, [trained_on], weight), score(held_out, [trained_on], weight)
+    blocks = unseen[BLOCK].to_numpy() if BLOCK in unseen.column_names else None
+    on_test = Evidence(score(refitted, [unseen], weight), score(held_out, [unseen], weight), blocks=blocks)
+    return fault_in_scores(on_training, on_test)
+
+
+def _sample(tables: Iterable[pa.Table]) -> pa.Table:
+    sample = Sample(_SAMPLE_ROWS)
+    for table in tables:
+        sample.add(table)
+    return sample.table.combine_chunks()
+
+
+def fault_in_scores(on_training: tuple[Scored, Scored], on_test: Evidence) -> str | None:
+    """Each has the refitted model's scores first, or as the candidate, and then the held-out one's."""
     if not (on_training[0].finite.all() and on_test.candidate.finite.all()):
         return "Its output is not finite."
     assert on_test.baseline

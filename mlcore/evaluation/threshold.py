@@ -1,42 +1,69 @@
-"""Fits a binary model's decision threshold to a precision or a recall."""
+"""Fits a binary model's decision threshold to a precision or a recall, or where 0.5 would flag nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from scipy.special import expit, logit
 
+from mlcore.config import Pipeline
 from mlcore.config.gate import ThresholdTarget
 from mlcore.errors import DataError
 from mlcore.evaluation.metrics import class_weights_by_score
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.wording import figure
+from mlcore.records.data import SplitName, SplitRule
 
+Setting = float | ThresholdTarget | None
+DEFAULT_THRESHOLD = 0.5
 # A rate that equals its target must not miss it by the rounding of a sum.
 _ROUNDING = 1e-9
 
 
-def fit_threshold(scored: Scored, setting: float | ThresholdTarget) -> float:
+def threshold_for(config: Pipeline, rule: SplitRule, score: Callable[[SplitName], Scored]) -> float:
+    """The threshold to export. `score` gives the model's scores on a split, and is called only if they are needed."""
+    if isinstance(config.threshold, float):
+        return config.threshold
+    if config.task != "binary":
+        return DEFAULT_THRESHOLD
+    scored = score("eval" if rule.has_eval else "train")
+    if config.threshold is None and rule.has_eval and not _has_positives(scored):
+        scored = score("train")
+    return fit_threshold(scored, config.threshold)
+
+
+def fit_threshold(scored: Scored, setting: Setting) -> float:
     """The probability from which a row counts as positive.
 
     Where no threshold reaches the wanted precision, the one that comes closest is taken.
     """
-    if not isinstance(setting, ThresholdTarget):
+    if isinstance(setting, float):
         return setting
-    if not scored.row_weights[scored.targets == 1].sum() > 0:
+    if setting and not _has_positives(scored):
         raise DataError(
             "`threshold` names a target, and the eval split has no positive row to fit it on. "
             "Enlarge the eval split, or set `threshold` to a number."
         )
-    if not scored.finite.all():
-        return 0.5  # Such a model has no metrics either, so it is never chosen.
+    if not (_has_positives(scored) and scored.finite.all()):
+        return DEFAULT_THRESHOLD
     scores, positives, negatives = class_weights_by_score(scored)
     found, flagged = positives.cumsum(), (positives + negatives).cumsum()
     # Lowering the threshold to a score that no positive row has only adds false alarms.
     scores, found, flagged = (values[positives > 0] for values in (scores, found, flagged))
+    if setting is None:
+        best_f1 = float(scores[np.argmax(found / (flagged + found[-1]))])
+        return DEFAULT_THRESHOLD if scores[0] >= DEFAULT_THRESHOLD else best_f1
     if setting.precision is None:
         return float(scores[np.argmax(found / found[-1] >= (setting.recall or 0) - _ROUNDING)])
     precision = found / flagged
     return float(scores[precision >= min(setting.precision, precision.max()) - _ROUNDING][-1])
+
+
+def _has_positives(scored: Scored) -> bool:
+    return bool(scored.row_weights[scored.targets == 1].sum() > 0)
+
+
+def was_fitted(threshold: float, setting: Setting) -> bool:
+    return threshold != (DEFAULT_THRESHOLD if setting is None else setting)
 
 
 def carried_over(threshold: float, before: np.ndarray, after: np.ndarray) -> float:
@@ -54,10 +81,17 @@ def carried_over(threshold: float, before: np.ndarray, after: np.ndarray) -> flo
     return float(expit(logit(threshold) + shift))
 
 
-def threshold_notes(setting: float | ThresholdTarget, fitted: float, metrics: Mapping[str, float | None]) -> list[str]:
-    """How a fitted threshold fares on the test split."""
+def threshold_notes(setting: Setting, fitted: float, metrics: Mapping[str, float | None]) -> list[str]:
+    """How the threshold fares on the test split, if it was fitted or finds nothing."""
     if not isinstance(setting, ThresholdTarget):
-        return []
+        cure = "Set `threshold` to a number, or to a target such as {recall: 0.8}, to choose another."
+        if was_fitted(fitted, setting):
+            gives = " and ".join(f"a {name} of {figure(metrics[name])}" for name in ("precision", "recall"))
+            return [
+                f"The default threshold of 0.5 would flag no positive row, so {figure(fitted)} was fitted for the best "
+                f"F1 score. It gives {gives} on test rows. {cure}"
+            ]
+        return [f"The threshold {fitted:g} flags no positive test row. {cure}"] if metrics.get("recall") == 0 else []
     metric, target = next((name, value) for name, value in setting if value is not None)
     reached = metrics[metric]
     note = f"The threshold {figure(fitted)} aims at a {metric} of {target:g}, and gives {figure(reached)} on test rows."

@@ -6,7 +6,6 @@ A cached stage asks a learner for its key, so a learner's module imports nothing
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Literal
 
-from mlcore.config.gate import ThresholdTarget
 from mlcore.learners.checks import check_plan
 from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.training import Folders, Model, Training
@@ -70,7 +69,7 @@ class Learner(ABC):
 
     def write_model(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint, target: Location) -> ModelSpec:
         """Write the SavedModel: the transform graph, then the restored predictor."""
-        from mlcore.evaluation.threshold import fit_threshold
+        from mlcore.evaluation.threshold import threshold_for
         from mlcore.features.pretrained.encoders import shared_encoder
         from mlcore.features.transform.graph import load_graph
         from mlcore.learners.network.feed import Examples
@@ -79,13 +78,14 @@ class Learner(ABC):
         from mlcore.serving.export.bands import fit_band_factors
 
         config, transformed = run.config, run.output("transform", Transformed)
-        data, predictor, threshold = transformed.value, self.restore(run, trained, checkpoint), config.threshold
-        if isinstance(threshold, ThresholdTarget):
-            batches = Examples(transformed.files, data).batches("eval", config.train.eval_batch_size)
-            threshold = fit_threshold(scored_by(predictor, data.label, batches), threshold)
+        data, predictor = transformed.value, self.restore(run, trained, checkpoint)
+        examples, size = Examples(transformed.files, data), config.train.eval_batch_size
+        threshold = threshold_for(
+            config, data.rule, lambda split: scored_by(predictor, data.label, examples.batches(split, size))
+        )
         label = data.label
         if label.quantiles and data.rule.has_eval:
-            batches = Examples(transformed.files, data).batches("eval", config.train.eval_batch_size)
+            batches = examples.batches("eval", size)
             label = label.model_copy(update={"band_factors": fit_band_factors(label, predictor, batches)})
         served = [each for each in data.inputs if each.name in config.features or config.forecast]
         encoded = [each for each in (trained.value.design or data).tensors if each.encoder]

@@ -7,24 +7,18 @@ import bisect
 import datetime as dt
 import itertools
 import logging
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
-from mlcore.config.gate import ThresholdTarget
-from mlcore.data.columns.declared import BLOCK, TARGET
+from mlcore.data.columns.declared import TARGET
 from mlcore.data.ingest.refit_splits import RefitSplits
 from mlcore.data.ingest.split_rules import joined_rows
 from mlcore.data.ingest.splits import Splits
 from mlcore.data.run_splits import splits_of
 from mlcore.errors import DataError
-from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.refit_checks import refit_fault
-from mlcore.evaluation.scoring import score
-from mlcore.evaluation.threshold import carried_over
+from mlcore.evaluation.threshold import carried_over, was_fitted
 from mlcore.evaluation.wild_labels import counted, spreads_of
 from mlcore.features.pretrained.embedding import cache_of
 from mlcore.features.transform.transforming import transform_again, transform_splits
@@ -43,7 +37,6 @@ from mlcore.storage.outputs import Output, R
 
 log = logging.getLogger(__name__)
 
-_CHECKED_TABLES, _CHECKED_ROWS = 2, 10_000
 _NEW_VALUES = 0.01
 """The share of held-out rows with a new category from which the vocabularies are made again."""
 
@@ -78,7 +71,7 @@ def refitted(held_out: Model, spec: ModelSpec, revision: int) -> Model:
     data, threshold = refit_run.transformed.value, spec.threshold
     label = data.label.model_copy(update={"band_factors": spec.label.band_factors})
     transformed = replace(refit_run.transformed, value=data.model_copy(update={"label": label}))
-    if isinstance(run.config.threshold, ThresholdTarget):
+    if was_fitted(threshold, run.config.threshold) and run.output("transform", Transformed).value.rule.has_eval:
         # The refitted model has no unseen rows to fit a threshold on.
         threshold = carried_over(threshold, _eval_probabilities(held_out), _eval_probabilities(model))
     plan = run.plan.model_copy(update={"config": run.config.model_copy(update={"threshold": threshold})})
@@ -88,18 +81,8 @@ def refitted(held_out: Model, spec: ModelSpec, revision: int) -> Model:
 def fault_of(run: Run, refitted: Location, held_out: Location, splits: Splits | None = None) -> str | None:
     """Why the refitted export may not be served, if it may not."""
     cache = cache_of(run)
-    models = load_model(refitted, cache), load_model(held_out, cache)
-    training, test = (_some(labelled(run, split, splits)) for split in ("train", "test"))
-    ours, theirs = (score(model, [training], run.config.weight) for model in models)
-    candidate, baseline = (score(model, [test], run.config.weight) for model in models)
-    blocks = test[BLOCK].to_numpy() if BLOCK in test.column_names else None
-    return refit_fault((ours, theirs), Evidence(candidate, baseline, blocks=blocks))
-
-
-def _some(tables: Iterable[pa.Table]) -> pa.Table:
-    """Rows at even steps through the first few tables."""
-    parts = [table[:: math.ceil(table.num_rows / _CHECKED_ROWS)] for table in itertools.islice(tables, _CHECKED_TABLES)]
-    return pa.concat_tables(parts).combine_chunks()
+    training, test = labelled(run, "train", splits), labelled(run, "test", splits)
+    return refit_fault(load_model(refitted, cache), load_model(held_out, cache), training, test, run.config.weight)
 
 
 def _all_days(run: Run) -> Output[Transformed]:

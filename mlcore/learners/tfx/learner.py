@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from mlcore.config.gate import ThresholdTarget
 from mlcore.errors import ConfigError
 from mlcore.learners.base import Learner
 from mlcore.learners.preprocessing import Preprocessor
@@ -119,12 +118,12 @@ class RunFnLearner(Learner):
 
     def write_model(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint, target: Location) -> ModelSpec:
         from mlcore.evaluation.scoring import score
-        from mlcore.evaluation.threshold import fit_threshold
+        from mlcore.evaluation.threshold import threshold_for
         from mlcore.learners.labelled import labelled
 
-        model, threshold = inspected(run, trained.files / SAVED_BY_RUN_FN), run.config.threshold
-        if isinstance(threshold, ThresholdTarget):
-            threshold = fit_threshold(score(model, labelled(run, "eval"), run.config.weight), threshold)
+        model = inspected(run, trained.files / SAVED_BY_RUN_FN)
+        rule = run.output("transform", Transformed).value.rule
+        threshold = threshold_for(run.config, rule, lambda split: score(model, labelled(run, split), run.config.weight))
         target.copy_whole(trained.files / SAVED_BY_RUN_FN, "saved_model.pb")
         return model.spec.model_copy(update={"threshold": threshold})
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from mlcore.config.execution import STAGES
+from mlcore.config.gate import ThresholdTarget
 from mlcore.evaluation.metric_names import gate_metric
 from mlcore.evaluation.wording import figure
 from mlcore.records.data import SPLITS
@@ -148,7 +149,7 @@ def _evaluate(
         logger.warning("evaluate: %s", note)
     on_threshold = threshold_notes(config.threshold, spec.threshold, evaluation.metrics)
     for note in on_threshold:
-        logger.info("%s", note)
+        logger.log(logging.INFO if isinstance(config.threshold, ThresholdTarget) else logging.WARNING, "%s", note)
     notes = [*evaluation.notes, *on_threshold]
     reason, refit = evaluation.reason, exported.value.refit
     if refit and refit.fault:
