@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlcore.data.columns.declared import TARGET
-from mlcore.data.ingest.row_likeness import cell_hashes
+from mlcore.data.hashing import row_hashes
 
 _MOST_KEPT = 500_000
 _LABEL_BITS = np.uint64(0xFFFF)
@@ -86,10 +86,9 @@ class RowDigests:
 
 
 def digests_of(table: pa.Table, features: Sequence[str]) -> np.ndarray:
-    total = np.zeros(table.num_rows, np.uint64)
-    for name in features:
-        total = pd.util.hash_array(total + cell_hashes(table[name].combine_chunks()))
-    return np.asarray(total & ~_LABEL_BITS | cell_hashes(table[TARGET].combine_chunks()) & _LABEL_BITS)
+    return np.asarray(
+        row_hashes(table[name] for name in features) & ~_LABEL_BITS | row_hashes([table[TARGET]]) & _LABEL_BITS
+    )
 
 
 def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Literal
 from mlcore.records.base import Record
 
 CURVES_FILE = "curves.json"
-DIGESTS_FILE = "trained_rows.npz"
+DIGESTS_FILE = "row_digests.npz"
 Outcome = Literal["passed", "failed", "not judged"]
 
 

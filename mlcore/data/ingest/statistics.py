@@ -14,9 +14,10 @@ import pyarrow as pa
 from mlcore.data.columns import values_of
 from mlcore.data.columns.declared import Column
 from mlcore.data.columns.labels import is_positive
+from mlcore.data.hashing import cell_hashes
 from mlcore.data.ingest.correlations import correlations, paired_columns, rank_signal, value_signals
 from mlcore.data.ingest.profiles import TOP_VALUES, ColumnProfile, Profile, ProfileSettings
-from mlcore.data.ingest.row_likeness import alike_pairs, cell_hashes, checksum
+from mlcore.data.ingest.row_likeness import alike_pairs, checksum
 from mlcore.data.ingest.value_counts import ValueCounts
 from mlcore.environment import heavy_imports
 

@@ -17,8 +17,8 @@ from mlcore.data.columns.image.cells import cells_of
 from mlcore.data.columns.missing import unmarked
 from mlcore.data.columns.number import numbers
 from mlcore.data.columns.timestamp import timestamps
+from mlcore.data.hashing import hash_sums, mixed, unit_interval
 from mlcore.data.readers.conversion import Converter
-from mlcore.data.readers.hash_sums import hash_sums
 from mlcore.data.readers.names import name_key
 from mlcore.data.readers.rare_fields import PACKED
 
@@ -28,7 +28,7 @@ _ZERO = np.uint64(0)
 def key_buckets(keys: pa.Array) -> np.ndarray:
     """Rows without a key may belong together with any others, so they get 0, which is never held out."""
     text = category_text(keys, [], [])
-    return np.where(mask(text.is_valid()), _unit(_text_hashes(text)), 0.0)
+    return np.where(mask(text.is_valid()), unit_interval(_text_hashes(text)), 0.0)
 
 
 def row_buckets(table: pa.Table, converter: Converter, version: int) -> np.ndarray:
@@ -40,15 +40,15 @@ def row_buckets(table: pa.Table, converter: Converter, version: int) -> np.ndarr
         # What has no name is the row number that pandas or R added.
         elif name and not name.startswith("__index_level_"):
             cells = _cell_hashes(simplified(column), name, converter, version)
-            total += np.where(cells == 0, _ZERO, _mixed(cells + _text_hashes(pa.array([name_key(name)]))))
-    return _unit(total)
+            total += np.where(cells == 0, _ZERO, mixed(cells + _text_hashes(pa.array([name_key(name)]))))
+    return unit_interval(total)
 
 
 def _packed_hashes(fields: pa.Array, converter: Converter, version: int) -> np.ndarray:
     """For each row, what its packed fields would add if each had a column."""
     parts = dict(zip((field.name for field in fields.type.value_type), fields.flatten().flatten(), strict=True))
     cells = _cell_hashes(parts["value"], "", converter, version)
-    hashes = np.where(cells == 0, _ZERO, _mixed(cells + _text_hashes(parts["name"])))
+    hashes = np.where(cells == 0, _ZERO, mixed(cells + _text_hashes(parts["name"])))
     return hash_sums(pc.list_value_length(fields), lambda _: hashes)
 
 
@@ -111,11 +111,11 @@ def _number_hashes(values: pa.Array, version: int, written: pa.Array | None = No
     with np.errstate(over="ignore"):
         single = double.astype(np.float32)
     single = np.where(np.isfinite(single) & (single != 0), single, np.float32(0))
-    hashes = _mixed(single.view(np.uint32).astype(np.uint64))
+    hashes = mixed(single.view(np.uint32).astype(np.uint64))
     if version > 1:
         size = np.where(np.isfinite(double), np.abs(double), 0)
         large, beyond_float64 = size >= 2.0**24, size >= 2.0**53
-        hashes[large] = _mixed(double[large].view(np.uint64))
+        hashes[large] = mixed(double[large].view(np.uint64))
         if beyond_float64.any():
             digits = (values if written is None else written).filter(pa.array(beyond_float64))
             hashes[beyond_float64] = _text_hashes(as_text(digits))
@@ -123,21 +123,10 @@ def _number_hashes(values: pa.Array, version: int, written: pa.Array | None = No
 
 
 def _time_hashes(instants: pa.Array) -> np.ndarray:
-    return _mixed(instants.cast(pa.int64()).fill_null(0).to_numpy().view(np.uint64))
+    return mixed(instants.cast(pa.int64()).fill_null(0).to_numpy().view(np.uint64))
 
 
 def _text_hashes(text: pa.Array) -> np.ndarray:
     text = text.fill_null("")
     content = np.frombuffer(content_of(text), np.uint8)
-    return hash_sums(pc.binary_length(text), lambda places: _mixed((places + np.uint64(1)) << np.uint64(8) | content))
-
-
-def _mixed(words: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64."""
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(words ^ (words >> np.uint64(31)))
-
-
-def _unit(hashes: np.ndarray) -> np.ndarray:
-    return np.asarray((_mixed(hashes) >> np.uint64(11)) / 2.0**53)
+    return hash_sums(pc.binary_length(text), lambda places: mixed((places + np.uint64(1)) << np.uint64(8) | content))

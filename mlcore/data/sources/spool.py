@@ -5,14 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pandas.util import hash_array
 
-from mlcore.data.columns.cells import as_text, is_binary, is_list, is_moment, is_numeric, mask, simplified
-from mlcore.data.readers.hash_sums import hash_sums
+from mlcore.data.columns.cells import as_text, is_binary, is_moment, is_numeric, simplified
+from mlcore.data.hashing import row_hashes
 from mlcore.errors import ConfigError
 from mlcore.storage.fingerprints import fingerprint
 
@@ -40,12 +37,7 @@ class Spool:
 
     def digest(self) -> str:
         """The same for the same rows in any order. A row that is there twice counts twice."""
-        total = 0
-        for columns in self._columns():
-            rows = np.zeros(len(columns[0]), np.uint64)
-            for column in columns:
-                rows = hash_array(rows + _hashes(column))
-            total += int(rows.sum())
+        total = sum(int(row_hashes(columns).sum()) for columns in self._columns())
         return fingerprint([(field.name, str(field.type)) for field in self.schema], self.rows, total % 2**64)
 
     def write(self, file: Path) -> None:
@@ -89,26 +81,3 @@ def _as(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_null(values.type):
         return pa.nulls(len(values), kind)
     return as_text(values) if kind == pa.string() else values.cast(kind, safe=False)
-
-
-def _hashes(values: pa.Array) -> np.ndarray:
-    """Zero for a missing cell."""
-    kind, count = values.type, len(values)
-    if is_list(kind):
-        items = _hashes(values.flatten()) + np.uint64(1)
-        hashes = hash_sums(pc.list_value_length(values), lambda places: hash_array(items + places))
-    elif values.null_count == count:
-        hashes = np.zeros(count, np.uint64)
-    elif pa.types.is_boolean(kind):
-        hashes = mask(values).astype(np.uint64)
-    elif is_numeric(kind) or is_moment(kind) or pa.types.is_decimal(kind):
-        width = kind.bit_width // 8
-        words = np.frombuffer(values.buffers()[1], f"u{min(width, 8)}", count * -(-width // 8), values.offset * width)
-        hashes = np.zeros(count, np.uint64)
-        for word in words.reshape(count, -1).T:
-            hashes = hash_array(hashes + word)
-    else:
-        encoded = (values if is_binary(kind) else as_text(values)).dictionary_encode()
-        distinct = hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-        hashes = distinct[encoded.indices.fill_null(0).to_numpy()]
-    return np.where(mask(values.is_valid()), hashes + np.uint64(1), np.uint64(0))
