@@ -1,6 +1,7 @@
 """The plan: everything that a run depends on."""
 
 import datetime as dt
+from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.config.model_types import ANCHORED, BINNED
@@ -46,6 +47,8 @@ class Plan(Record):
     """`config.origin.arguments`, which is no setting and so is not stored with them."""
     revision: str | None = None
     """The git commit of the pipeline file."""
+    form: dict[str, Any] | None = None
+    """What the trigger form held, so that the run can be repeated. None for a run that Airflow did not plan."""
 
     def model_post_init(self, _: object) -> None:
         if self.config.origin.file is None:

@@ -11,6 +11,7 @@ from mlcore.config import Pipeline
 from mlcore.config.loading import with_form_overrides
 from mlcore.config.schedule import Schedule
 from mlcore.errors import ConfigError
+from mlcore.runs.plan import Plan
 from mlcore_airflow.timetable import DayTimetable, day_named
 
 _SETTING_OF = {"window_days": "data.window_days", "epochs": "train.epochs"}
@@ -72,6 +73,8 @@ class Request:
     accept: bool
     accept_reason: str
     new_registry: bool
+    form: dict[str, Any]
+    """The fields that differ from their defaults."""
 
 
 def request_of(context: Context, config: Pipeline) -> Request:
@@ -92,7 +95,19 @@ def request_of(context: Context, config: Pipeline) -> Request:
         accept=bool(values["accept"]),
         accept_reason=values["accept_reason"] or "",
         new_registry=bool(values["new_registry"]),
+        form={name: values[name] for name, field in trigger_params().items() if values[name] != field.value},
     )
+
+
+def form_to_repeat(plan: Plan) -> dict[str, Any]:
+    """The form's values that ask for the same run again."""
+    values = {name: value for name, value in (plan.form or {}).items() if name not in ("accept", "accept_reason")}
+    # A backfill and a run from the command line say these without a form.
+    if not plan.promote:
+        values["promote"] = "no"
+    if plan.skip_gate:
+        values["skip_gate"] = True
+    return {**values, "date": str(plan.date)}
 
 
 def _checked_values(context: Context) -> dict[str, Any]:

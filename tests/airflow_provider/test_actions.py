@@ -6,10 +6,14 @@ from airflow.sdk.exceptions import AirflowFailException, DagRunTriggerException
 
 import mlcore
 import mlcore_airflow as ml
+from mlcore.errors import DataError
 from mlcore.pipeline.commands.rollback import rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.registry.log import Registry
+from mlcore.runs.lookup import latest_run
 from mlcore.storage.workspace import Workspace
+from mlcore_airflow.ui import actions, catalog, outcomes
+from mlcore_airflow.ui.overview import read_summary
 from tests.airflow_provider.contexts import DagRun
 from tests.airflow_provider.projects import DAY, YESTERDAY
 
@@ -59,3 +63,34 @@ def test_an_accepted_day_is_run_again(untrained):
         DagRun(dag).execute("accept_day")
     assert (trigger.value.trigger_dag_id, trigger.value.conf) == ("shop", {"date": str(YESTERDAY)})
     assert plan(mlcore.load_config(untrained)).plan.accepted == [YESTERDAY]
+
+
+@pytest.mark.parametrize(
+    ("started", "kept"),
+    [
+        ({"conf": {"promote": "no", "epochs": 2, "overrides": ["train.seed=7"]}}, {}),
+        ({"conf": {"skip_gate": True, "window_days": 5}}, {}),
+        ({"conf": {}, "run_type": "backfill"}, {"promote": "no"}),
+    ],
+)
+def test_accepting_a_day_keeps_the_stopped_runs_form_values(untrained, monkeypatch, started, kept):
+    config, expected = mlcore.load_config(untrained), {**started["conf"], **kept, "date": str(YESTERDAY)}
+    DagRun(ml.retraining_dag(config), **started).execute("plan")
+    latest_run(config).record_failure(DataError("Sizes have grown."), "validate")
+    with DAG("on_call") as dag:
+        ml.AcceptDayOperator(config=config, date=str(YESTERDAY), reason="In grams")
+    with pytest.raises(DagRunTriggerException) as trigger:
+        DagRun(dag).execute("accept_day")
+    assert trigger.value.conf == expected
+
+    anomaly, triggered = SimpleNamespace(check="drift", message="Sizes have grown."), {}
+    summary = SimpleNamespace(passed=False, date=YESTERDAY, anomalies=[anomaly])
+    monkeypatch.setattr(outcomes, "validation_summary", lambda _: summary)
+    monkeypatch.setattr(actions, "trigger_dag", lambda _, **options: triggered.update(options["conf"]))
+    in_airflow = catalog.DagRun("manual__1", "failed", latest_run(config).plan.created, conf={"own": "value"})
+    listing = catalog.Listing("shop", Workspace.of(config), [in_airflow])
+    button = actions.actions_for(listing, read_summary(listing))["accept"]
+    button.perform("ana", "In grams")
+    assert triggered == {**expected, "own": "value", "accept": True, "accept_reason": "In grams"}
+    assert ("will not go live" in button.effect) == ("promote" in expected)
+    assert ("gate is skipped" in button.effect) == ("skip_gate" in expected)

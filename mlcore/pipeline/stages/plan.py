@@ -4,6 +4,7 @@ import datetime as dt
 import logging
 import time
 import uuid
+from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.data.sources.partitions import find_partitions
@@ -41,6 +42,7 @@ def plan(
     by: str | None = None,
     reason: str = "",
     refresh: bool = True,
+    form: dict[str, Any] | None = None,
 ) -> Run:
     """Store a new plan under the run's id. `by` and `reason` are recorded with an acceptance.
 
@@ -56,7 +58,7 @@ def plan(
                 acceptances.accept(workspace, partition, by or (f"run {run_id}" if run_id else user_name()), reason)
     drafted = draft_plan(
         config, day, run_id=run_id, promote=promote, skip_gate=skip_gate, refresh=refresh and not accept
-    )
+    ).model_copy(update={"form": form})
     folder = run_folder(workspace, drafted.run_id)
     number = len(folder.children()) + 1
     while not drafted.create(folder / f"{number:03}/plan.json"):

@@ -11,8 +11,11 @@ from mlcore.pipeline.commands.pin import pin, unpin
 from mlcore.pipeline.commands.rollback import rollback, undo_rollback
 from mlcore.registry.log import Registry
 from mlcore.registry.targets import align_targets
+from mlcore.runs.lookup import plans_in
+from mlcore.runs.run import Run
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.assets import live_event, live_model
+from mlcore_airflow.form import form_to_repeat
 from mlcore_airflow.operators.base import PipelineOperator
 from mlcore_airflow.pipelines import PipelineSource, load_pipeline
 
@@ -98,7 +101,8 @@ class UnpinOperator(ActionOperator):
 class AcceptDayOperator(ActionOperator, TriggerDagRunOperator):
     """Takes a stopped day's change as real, and triggers the pipeline's DAG for that day.
 
-    Keywords of `TriggerDagRunOperator` are passed on. `trigger_dag_id` defaults to the pipeline's name.
+    The new run gets the form values of the DAG run that was stopped, and `conf` over those. Keywords of
+    `TriggerDagRunOperator` are passed on. `trigger_dag_id` defaults to the pipeline's name.
 
     :param date: The day, as YYYY-MM-DD. (templated)
     """
@@ -114,5 +118,8 @@ class AcceptDayOperator(ActionOperator, TriggerDagRunOperator):
     def execute(self, context: Context) -> None:
         with self.running():
             accepted = accept_day(self.pipeline, self.date, reason=self.reason, by=self.author(context))
-        self.conf = {**(self.conf or {}), "date": str(accepted.date)}
+            runs = (Run.open(folder.url) for folder in plans_in(Workspace.of(self.pipeline).runs))
+            of_dag = (run for run in runs if run.plan.date == accepted.date and run.plan.form is not None)
+            stopped = next((run.plan for run in of_dag if run.failure()), None)
+        self.conf = {**(form_to_repeat(stopped) if stopped else {}), **(self.conf or {}), "date": str(accepted.date)}
         super().execute(context)

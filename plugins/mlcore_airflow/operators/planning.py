@@ -96,6 +96,7 @@ class PlanOperator(PipelineOperator):
                 by=getattr(context["dag_run"], "triggering_user_name", None),
                 reason=request.accept_reason,
                 refresh=False,
+                form=request.form,
             )
             if isinstance(run.folder, LocalLocation):
                 # The default root lies among the DAG files, where Airflow would parse each checkpoint as a zip of DAGs.

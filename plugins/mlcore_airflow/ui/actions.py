@@ -19,6 +19,7 @@ from mlcore.registry.log import Registry
 from mlcore.registry.targets import align_targets
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.ui.catalog import Listing
+from mlcore_airflow.ui.outcomes import Outcome
 from mlcore_airflow.ui.overview import Overview, settings_of
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
 
     def accept(by: str, reason: str) -> None:
         assert last
-        conf = {"date": str(last.date), "accept": True, "accept_reason": reason}
+        conf = {**last.form, "accept": True, "accept_reason": reason}
         trigger_dag(listing.dag_id, triggered_by=DagRunTriggeredByType.UI, triggering_user_name=by, conf=conf)
 
     def update_targets(by: str, reason: str) -> None:
@@ -59,8 +60,7 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
         actions["update-targets"] = Action("Update the targets", f"{behind} will serve version {live}.", update_targets)
     if last and last.acceptable:
         paused = " The DAG is paused, so the run starts only once it is unpaused." * listing.paused
-        effect = f"The data of {last.date} is taken as real, and a new run trains on it. The gate still applies."
-        actions["accept"] = Action("Accept the day and run again", effect + paused, accept)
+        actions["accept"] = Action("Accept the day and run again", _effect_of_accepting(last) + paused, accept)
     if fallback:
         effect = f"Version {live} is withdrawn, and version {fallback} is served. DAGs that wait for the model rerun."
         actions["rollback"] = Action("Roll back", effect, roll_back)
@@ -74,6 +74,17 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
         effect = f"Version {live} stays live until it is unpinned. Runs go on recording versions."
         actions["pin"] = Action("Pin", effect, lambda by, why: pin.pin(_settings(listing), reason=why, by=by))
     return actions
+
+
+def _effect_of_accepting(stopped: Outcome) -> str:
+    form = stopped.form
+    sentences = [
+        f"The data of {stopped.date} is taken as real, and a new run trains on it.",
+        "It gets the stopped run's form values." if stopped.dag_run else "It has the DAG's settings, with no `--set`.",
+        "The gate is skipped, as it was in that run." if form.get("skip_gate") else "The gate still applies.",
+        "The model will not go live." if form.get("promote") == "no" else "",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _settings(listing: Listing) -> Pipeline:

@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 from airflow import models
 from airflow.models.serialized_dag import SerializedDagModel
@@ -28,6 +29,7 @@ class DagRun:
     state: str
     time: dt.datetime
     is_backfill: bool = False
+    conf: Mapping[str, Any] | None = None
     task: str | None = None
     """The task that failed, runs, or waits."""
     awaits_approval: bool = False
@@ -75,7 +77,8 @@ def listings(dag_ids: Collection[str], run_id: str | None = None) -> list[Listin
 
 def _runs(session: Session, dag_id: str, run_id: str | None) -> list[DagRun]:
     run, task = models.DagRun, models.TaskInstance
-    query = select(run.run_id, run.state, run.run_after, run.run_type == "backfill").where(run.dag_id == dag_id)
+    query = select(run.run_id, run.state, run.run_after, run.run_type == "backfill", run.conf)
+    query = query.where(run.dag_id == dag_id)
     query = query.where(run.run_id == run_id) if run_id else query
     # Backfills come last, so that a long one does not push last night out.
     rows = session.execute(query.order_by(run.run_type == "backfill", run.run_after.desc()).limit(_RUNS_READ)).all()
@@ -92,7 +95,7 @@ def _runs(session: Session, dag_id: str, run_id: str | None) -> list[DagRun]:
         for each in session.scalars(said.where(XComModel.key == FAILURE_KEY))
     }
     runs = []
-    for name, state, time, is_backfill in rows:
+    for name, state, time, is_backfill, conf in rows:
         task_id, asks = tasks.get(name, (None, False))
-        runs.append(DagRun(name, state, time, is_backfill, task_id, bool(asks), failures.get((name, task_id))))
+        runs.append(DagRun(name, state, time, is_backfill, conf, task_id, bool(asks), failures.get((name, task_id))))
     return runs

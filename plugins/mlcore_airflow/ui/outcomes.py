@@ -1,8 +1,8 @@
 """How a run stands, from what the store and Airflow each know of it."""
 
 import datetime as dt
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from mlcore.errors import DataError
 from mlcore.registry.history import present_status
@@ -10,6 +10,7 @@ from mlcore.registry.state import State
 from mlcore.report.header import promoted_by, standing_of
 from mlcore.runs.run import Run
 from mlcore.validation.summary import validation_summary
+from mlcore_airflow.form import form_to_repeat
 from mlcore_airflow.ui.catalog import DagRun, Listing
 
 Kind = Literal["live", "superseded", "passed", "rejected", "withdrawn", "skipped", "failed", "approval", "unfinished"]
@@ -40,6 +41,8 @@ class Outcome:
     remedy: str = ""
     acceptable: bool = False
     """Whether validation stopped at a change that a person may take as real."""
+    form: dict[str, Any] = field(default_factory=dict)
+    """Of a run that failed: the trigger form's values that repeat it."""
     folder: str | None = None
     """Of a run that has a report, relative to the pipeline's folder."""
 
@@ -62,6 +65,8 @@ def outcome_of(run: Run, state: State, listing: Listing) -> Outcome:
             reason="\n".join(each.message for each in anomalies[:3]) or failure.last_line,
             remedy=failure.last_line if anomalies else "",
             acceptable=bool(anomalies and summary and summary.date) and all(each.check != "read" for each in anomalies),
+            # Only Airflow knows the values of the DAG's own parameters.
+            form={**((dag_run and dag_run.conf) or {}), **form_to_repeat(run.plan)},
         )
     if result and (result.status == "skipped" or result.version not in state.versions):
         return replace(known, kind="skipped", reason=result.reason)
