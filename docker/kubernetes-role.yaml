@@ -8,3 +8,4 @@ rules:
   - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
   - {apiGroups: [""], resources: [services], verbs: [create]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}

@@ -39,7 +39,8 @@ class Cluster:
     kubelet: "Kubelet" = None
 
     def path(self, kind):
-        group = {"jobs": "apis/batch/v1"}.get(kind, "apis/rbac.authorization.k8s.io/v1" if "role" in kind else "api/v1")
+        groups = {"jobs": "apis/batch/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
+        group = groups.get(kind, "apis/rbac.authorization.k8s.io/v1" if "role" in kind else "api/v1")
         return f"/{group}/namespaces/{NAMESPACE}/{kind}"
 
     def all(self, kind):
@@ -157,9 +158,11 @@ class Kubelet(LoopbackServer):
             if is_deleted and container:
                 container.process.kill()
             phase, state = self._state(pod) if container or not is_deleted else ("Failed", {})
-            first = pod["spec"]["containers"][0]
+            first, *others = pod["spec"]["containers"]
+            # The other containers are taken for servers, which end only with their pod.
+            phase = "Running" if others and "terminated" in state and not is_deleted else phase
             status = {"name": first["name"], "image": first["image"], "imageID": "", "ready": False, "state": state}
-            if [state] != [each["state"] for each in pod["status"].get("containerStatuses", [])]:
+            if is_deleted or [state] != [each["state"] for each in pod["status"].get("containerStatuses", [])]:
                 body = {"status": {"phase": phase, "containerStatuses": [{**status, "restartCount": 0}]}}
                 api.patch(f"{path}/status", json=body, headers=PATCH)
 
@@ -180,7 +183,7 @@ class Kubelet(LoopbackServer):
 
     def _start(self, pod):
         name, first = pod["metadata"]["name"], pod["spec"]["containers"][0]
-        stored = {each["metadata"]["name"]: each["data"] for each in self._cluster.all("secrets")}
+        stored = {each["metadata"]["name"]: each.get("data", {}) for each in self._cluster.all("secrets")}
         env = {}
         for source in first.get("envFrom", []):
             env |= {key: base64.b64decode(value).decode() for key, value in stored[source["secretRef"]["name"]].items()}
@@ -194,7 +197,8 @@ class Kubelet(LoopbackServer):
             env["TF_CONFIG"] = re.sub(r"([\w-]+)\.([\w-]+):\d+", self._resolved, env["TF_CONFIG"])
         command = [expanded(word, env) for word in [*first["command"], *first["args"]]]
         # Of this process's environment, only what an image would bring, and what keeps clients off the network.
-        kept = {key: os.environ[key] for key in ("PATH", "NO_GCE_CHECK", "AWS_EC2_METADATA_DISABLED")}
+        names = {"PATH", "PYTHONPATH", "NO_GCE_CHECK", "AWS_EC2_METADATA_DISABLED"}
+        kept = {key: value for key, value in os.environ.items() if key in names}
         process = subprocess.Popen(command, env=kept | env, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         self.containers[name] = Container(process)
         self._readers[name] = threading.Thread(target=self.containers[name].collect, daemon=True)

@@ -46,15 +46,21 @@ class KubernetesLauncher:
         if job is None:
             return Ending(False, f"lost its Job {self._name}, which was deleted.")
         pods = self._namespace.get("pods", labelSelector=f"{LABEL}={self._name}")["items"]
+        container = job["spec"]["template"]["spec"]["containers"][0]["name"]
         for pod in pods:
-            self._pass_on_log(pod)
+            self._pass_on_log(pod, container)
         if condition := _condition(job, "Complete", "Failed"):
             with suppress(MlcoreError):
                 self._namespace.delete(f"secrets/{self._name}")
             return Ending(condition["type"] == "Complete", self._how_it_failed(condition, pods))
-        if obstacle := self._stuck_reason(pods):
+        # A webhook, as of a service mesh, may have added a container that keeps the pod running after the stage.
+        statuses = {_index(pod): _exit_status(pod, container) for pod in pods if len(pod["spec"]["containers"]) > 1}
+        if statuses.get(0) == 0 or any(statuses.values()):
             self.cancel()
-            return Ending(False, f"could not start on Kubernetes. {obstacle}")
+            return Ending(statuses.get(0) == 0, self._how_it_failed({}, pods))
+        if reason := self._stuck_reason(pods):
+            self.cancel()
+            return Ending(False, f"could not start on Kubernetes. {reason}")
         return None
 
     def cancel(self) -> None:
@@ -89,13 +95,13 @@ class KubernetesLauncher:
             raise
         self._log_once(f"Kubernetes: the Job is {name}, in the namespace {self._namespace.name}.")
 
-    def _pass_on_log(self, pod: Manifest) -> None:
-        name, index = pod["metadata"]["name"], pod["metadata"].get("annotations", {}).get(INDEX, "0")
-        if not any("waiting" not in each["state"] for each in pod["status"].get("containerStatuses", [])):
+    def _pass_on_log(self, pod: Manifest, container: str) -> None:
+        name = pod["metadata"]["name"]
+        if not _state(pod, container).keys() & {"running", "terminated"}:
             return
         # Each line begins with its time, in a fixed width. A request can name only a whole second.
         seen = self._logged_until.get(name, "")
-        query = {"container": pod["spec"]["containers"][0]["name"], "timestamps": "true"}
+        query = {"container": container, "timestamps": "true"}
         try:
             text = self._namespace.text(f"pods/{name}/log", **query, **({"sinceTime": seen} if seen else {}))
         except MlcoreError as error:
@@ -104,7 +110,7 @@ class KubernetesLauncher:
         for stamp, _, line in (each.partition(" ") for each in text.split("\n")[:-1]):
             if stamp > seen:
                 self._logged_until[name] = stamp
-                labelled(self._request.on_line, int(index))(line)
+                labelled(self._request.on_line, _index(pod))(line)
 
     def _stuck_reason(self, pods: list[Manifest]) -> str | None:
         """Logs why pods are not running yet. Returns one that has lasted too long."""
@@ -140,6 +146,18 @@ def _condition(job: Manifest, *types: str) -> Manifest | None:
     return next((each for each in conditions if each["type"] in types and each["status"] == "True"), None)
 
 
+def _index(pod: Manifest) -> int:
+    return int(pod["metadata"].get("annotations", {}).get(INDEX, 0))
+
+
+def _state(pod: Manifest, container: str) -> Manifest:
+    return next((each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == container), {})
+
+
+def _exit_status(pod: Manifest, container: str) -> int | None:
+    return _state(pod, container).get("terminated", {}).get("exitCode")
+
+
 def _waiting_reasons(pod: Manifest) -> list[Manifest]:
     status = pod["status"]
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
@@ -151,7 +169,8 @@ def _failure_reason(pod: Manifest) -> str | None:
     status = pod["status"]
     if status.get("reason"):
         return f"{status['reason']}, {status.get('message', '')}".rstrip(", .")
-    for container in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
+    # The stage first, since a sidecar that is stopped after it also has an exit status.
+    for container in [*status.get("containerStatuses", []), *status.get("initContainerStatuses", [])]:
         if (end := container["state"].get("terminated")) and end["exitCode"]:
             cure = "; raise resources.memory" if end.get("reason") == "OOMKilled" else ""
             return (

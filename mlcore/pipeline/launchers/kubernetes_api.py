@@ -12,6 +12,9 @@ from mlcore.storage.bucket import TRANSIENT_STATUSES, with_retries
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = 60
+_GRANT = "Give the caller's account that right, as docker/kubernetes-role.yaml does."
+POLICY_API = "networking.k8s.io/v1"
+_APIS = {"jobs": "apis/batch/v1", "networkpolicies": f"apis/{POLICY_API}"}
 
 
 class Namespace:
@@ -74,8 +77,8 @@ class Namespace:
         from kubernetes.client import ApiException
         from urllib3.exceptions import HTTPError
 
-        group = "apis/batch/v1" if path.startswith("jobs") else "api/v1"
-        url = f"/{group}/namespaces/{self.name}/{path}"
+        api = _APIS.get(path.partition("/")[0], "api/v1")
+        url = f"/{api}/namespaces/{self.name}/{path}"
 
         def send() -> bytes:
             options = {"query_params": list(query.items()), "_request_timeout": seconds, "serialize": False}
@@ -85,23 +88,27 @@ class Namespace:
             return with_retries(send, _is_transient) if retry else send()
         except (ApiException, HTTPError) as error:
             status = getattr(error, "status", None)
-            if status == (409 if method == "POST" else 404):
+            if (_status_field(error, "reason") == "AlreadyExists") if method == "POST" else status == 404:
                 return None
-            problem = f"Kubernetes did not take {method} {path} in the namespace {self.name}: {_message(error)}."
+            message = _status_field(error, "message") or getattr(error, "reason", error)
+            problem = f"Kubernetes did not take {method} {path} in the namespace {self.name}: {message}."
             # A quota frees up, and a token may have expired while the job ran.
             if _is_transient(error) or status == 401 or "exceeded quota" in problem:
                 raise MlcoreError(f"{problem} Run again: a job that was started is followed, not repeated.") from None
-            cure = "Give the caller's account that right." if status == 403 else "Check the settings under `stages`."
+            cure = _GRANT if status == 403 else "Check the settings under `stages`."
             raise ConfigError(f"{problem} {cure}") from None
 
 
 def _is_transient(error: Exception) -> bool:
     from urllib3.exceptions import HTTPError
 
-    return isinstance(error, HTTPError) or getattr(error, "status", None) in (0, *TRANSIENT_STATUSES)
+    # Pods and Jobs that are made at the same time update their namespace's quota, and one of them loses.
+    lost_race = _status_field(error, "reason") == "Conflict"
+    return lost_race or isinstance(error, HTTPError) or getattr(error, "status", None) in (0, *TRANSIENT_STATUSES)
 
 
-def _message(error: Any) -> str:
+def _status_field(error: Any, name: str) -> str | None:
+    """From the Status object with which the API server explains a refusal."""
     with suppress(AttributeError, TypeError, ValueError, KeyError):
-        return str(json.loads(error.body)["message"])
-    return str(getattr(error, "reason", error))
+        return str(json.loads(error.body)[name])
+    return None

@@ -1,4 +1,4 @@
-"""The manifests that run a stage on Kubernetes: a Job, and the Secret and Service that it owns."""
+"""The manifests that run a stage on Kubernetes: a Job, and the NetworkPolicy, Service and Secret that it owns."""
 
 import copy
 import json
@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from mlcore.pipeline.launchers.kubernetes_api import POLICY_API
 from mlcore.pipeline.launchers.launcher import LABEL, JobRequest, replicas_of, stage_command
 from mlcore.storage import gcs_client, s3_client
 
@@ -28,7 +29,10 @@ def job_manifest(request: JobRequest, name: str, image: str) -> Manifest:
     template.setdefault("metadata", {}).setdefault("labels", {}).update(labels)
     pod = template.setdefault("spec", {})
     first, *others = pod.get("containers") or [{}]
-    pod |= {"restartPolicy": "Never", "containers": [_container(request, name, {**first, "image": image}), *others]}
+    pod |= {"restartPolicy": "Never", "containers": [_container(request, name, {**first, "image": image})]}
+    if others:
+        # Kubernetes stops this kind of sidecar when the stage ends. An ordinary container would keep the pod running.
+        pod.setdefault("initContainers", []).extend(each | {"restartPolicy": "Always"} for each in others)
     if settings.service_account:
         pod["serviceAccountName"] = settings.service_account
     # Airflow retries the task instead, since only mlcore knows whether an error is transient.
@@ -37,6 +41,8 @@ def job_manifest(request: JobRequest, name: str, image: str) -> Manifest:
         spec["activeDeadlineSeconds"] = math.ceil(settings.timeout_hours * 3600)
     if workers > 1:
         pod["subdomain"] = name
+        # The NetworkPolicy goes with a deleted Job, so the workers must not linger.
+        pod.setdefault("terminationGracePeriodSeconds", 1)
         spec |= {"completionMode": "Indexed", "completions": workers, "parallelism": workers}
         # Once the chief has committed, the exit status of the others does not matter.
         spec["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
@@ -46,18 +52,27 @@ def job_manifest(request: JobRequest, name: str, image: str) -> Manifest:
 
 
 def owned_manifests(request: JobRequest, job: Manifest) -> dict[str, Manifest]:
-    """By their kind's path. Kubernetes removes them with the Job."""
+    """By their kind's path, in the order to make them. Kubernetes removes them with the Job."""
     name = job["metadata"]["name"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
     common = {"apiVersion": "v1", "metadata": {"name": name, "labels": {LABEL: name}, "ownerReferences": [owner]}}
     owned = {}
-    if variables := _pod_variables(request):
-        owned["secrets"] = {**common, "kind": "Secret", "stringData": variables}
     if replicas_of(request.run, request.stage) > 1:
+        # TensorFlow's workers have no login, and run the code of whoever reaches them.
+        own_pods = {"podSelector": {"matchLabels": {LABEL: name}}}
+        policy = {**own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [own_pods]}]}
+        owned["networkpolicies"] = {**common, "apiVersion": POLICY_API, "kind": "NetworkPolicy", "spec": policy}
         # It gives each pod a name in DNS.
         spec = {"clusterIP": "None", "selector": {LABEL: name}, "publishNotReadyAddresses": True}
         owned["services"] = {**common, "kind": "Service", "spec": spec}
+    if _has_secret(request):
+        owned["secrets"] = {**common, "kind": "Secret", "stringData": _pod_variables(request)}
     return owned
+
+
+def _has_secret(request: JobRequest) -> bool:
+    """A pod waits for its Secret. So workers get one even if it is empty, and start only behind their NetworkPolicy."""
+    return bool(_pod_variables(request)) or replicas_of(request.run, request.stage) > 1
 
 
 def _container(request: JobRequest, name: str, given: Manifest) -> Manifest:
@@ -68,7 +83,7 @@ def _container(request: JobRequest, name: str, given: Manifest) -> Manifest:
     ]
     amounts = {**(settings.resources or {}), **({"nvidia.com/gpu": str(settings.gpus)} if settings.gpus else {})}
     resources = given.get("resources", {})
-    secrets = [*([name] if _pod_variables(request) else []), *(settings.secrets or [])]
+    secrets = [*([name] if _has_secret(request) else []), *(settings.secrets or [])]
     return {
         "name": "stage",
         **given,

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ from mlcore.pipeline import launchers
 from mlcore.pipeline.launchers import job as jobs
 from mlcore.pipeline.launchers import kubernetes
 from mlcore.pipeline.launchers.kubernetes_api import Namespace
+from mlcore.pipeline.launchers.kubernetes_job import job_manifest
 from mlcore.records.run import Failure
 from mlcore.storage import bucket, gcs_client
 from tests.cluster import MISSING_IMAGE, running_cluster
@@ -23,6 +24,7 @@ from tests.hosts import private_network, until
 
 ROLE = yaml.safe_load((Path(__file__).parents[3] / "docker/kubernetes-role.yaml").read_text())
 PLACE = {"launcher": "kubernetes", "image": "example.com/mlcore:1"}
+PROXY = {"name": "proxy", "image": "example.com/sql-proxy"}
 PAUSING = """
 import os, time, keras
 
@@ -103,6 +105,67 @@ def test_the_job_holds_every_setting_and_each_worker_learns_its_place(on_cluster
     assert sorted(each["task"]["index"] for each in configs) == [0, 1, 2]
     assert len({address for each in configs for address in each["cluster"]["worker"]}) == 3
     assert lines.count("fast from-the-team") == 1
+
+
+@integration
+def test_workers_start_only_behind_a_policy_that_admits_the_jobs_own_pods(on_cluster, cluster, monkeypatch):
+    create, states = Namespace.create, []
+
+    def reported():
+        return [each for pod in cluster.all("pods") for each in pod["status"].get("containerStatuses", [])]
+
+    def create_late(namespace, kind, body):
+        if kind == "networkpolicies":
+            until(lambda: len(reported()) == 2)
+            states.extend(reported())
+        create(namespace, kind, body)
+
+    monkeypatch.setattr(Namespace, "create", create_late)
+    start(on_cluster("exit 0", replicas=2)).wait()
+    assert [each["state"]["waiting"]["reason"] for each in states] == ["CreateContainerConfigError"] * 2
+    [job] = cluster.all("jobs")
+    [policy] = [each for each in cluster.all("networkpolicies") if each["metadata"]["name"] == job["metadata"]["name"]]
+    own_pods = {"podSelector": {"matchLabels": {"mlcore-launch": job["metadata"]["name"]}}}
+    assert policy["spec"] == {**own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [own_pods]}]}
+    assert own_pods["podSelector"]["matchLabels"].items() <= job["spec"]["template"]["metadata"]["labels"].items()
+
+
+@integration
+def test_a_stage_beside_a_sidecar_ends_its_job(on_cluster, cluster):
+    start(on_cluster("exit 0", pod_template={"spec": {"containers": [{}, PROXY]}})).wait()
+    [job] = cluster.all("jobs")
+    [sidecar] = job["spec"]["template"]["spec"]["initContainers"]
+    assert (sidecar["name"], sidecar["restartPolicy"], job["status"]["succeeded"]) == ("proxy", "Always", 1)
+
+
+@integration
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_stage_ends_although_an_injected_container_runs_on(on_cluster, cluster, monkeypatch, status):
+    def injected(*arguments):
+        manifest = job_manifest(*arguments)
+        manifest["spec"]["template"]["spec"]["containers"].append(PROXY)
+        return manifest
+
+    monkeypatch.setattr(kubernetes, "job_manifest", injected)
+    with pytest.raises(MlcoreError, match="exit status 3") if status else nullcontext():
+        start(on_cluster(f"exit {status}")).wait()
+    assert not cluster.all("jobs")
+
+
+@integration
+def test_a_conflict_over_the_quota_is_not_taken_for_an_object_that_exists(on_cluster, cluster, monkeypatch):
+    urlopen, refused = urllib3.HTTPConnectionPool.urlopen, set()
+
+    def refuse_once(pool, method, url, *arguments, **options):
+        if method == "POST" and url not in refused:
+            refused.add(url)
+            body = json.dumps({"kind": "Status", "reason": "Conflict", "message": "resourcequotas was modified"})
+            return urllib3.HTTPResponse(body.encode(), status=409)
+        return urlopen(pool, method, url, *arguments, **options)
+
+    monkeypatch.setattr(urllib3.HTTPConnectionPool, "urlopen", refuse_once)
+    start(on_cluster('[ "$TOKEN" = s3cret ]'), env={"TOKEN": "s3cret"}).wait()
+    assert len(refused) == 2
 
 
 @integration
