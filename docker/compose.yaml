@@ -111,8 +111,9 @@ services:
       - --rest_api_port=8501
       - --model_name=${MLCORE_MODEL:-flights}
       - --model_base_path=/dags/.mlcore/${MLCORE_MODEL:-flights}/serving
-      # For a folder in a bucket, where a version's files arrive one by one.
-      - --max_num_load_retries=1000000
+      # A version that cannot be loaded holds up promotions and rollbacks for as long as it is tried: five minutes.
+      - --num_load_threads=2
+      - --max_num_load_retries=60
       - --load_retry_interval_micros=5000000
     volumes:
       - ${MLCORE_DAGS:-../dags}:/dags:ro

@@ -1,3 +1,4 @@
+import re
 import runpy
 import subprocess
 import sys
@@ -63,3 +64,15 @@ def test_the_compose_file_builds_on_apple_silicon_and_lets_a_training_take_weeks
     worker = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"]["worker"]
     assert worker["platform"] == "linux/amd64"
     assert int(worker["environment"]["AIRFLOW__CELERY_BROKER_TRANSPORT_OPTIONS__VISIBILITY_TIMEOUT"]) > 14 * 86400
+
+
+@pytest.mark.parametrize("file", ["docker/compose.yaml", "docs/deployment.md"])
+def test_tf_serving_gives_up_on_a_broken_version_within_minutes_and_loads_on_threads(file):
+    flags = {name: int(value) for name, value in re.findall(r"--(\w*load\w+)=(\d+)", (CHECKOUT / file).read_text())}
+    assert flags["max_num_load_retries"] * flags["load_retry_interval_micros"] == 300e6
+    assert flags["num_load_threads"] > 1
+
+
+def test_the_manual_asks_for_both_gpus_of_a_machine_that_has_two():
+    [settings] = re.findall(r"train: (\{.*g2-standard-24.*)", (CHECKOUT / "docs/managed-airflow.md").read_text())
+    assert yaml.safe_load(settings)["accelerator_count"] == 2

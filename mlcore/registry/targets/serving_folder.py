@@ -13,10 +13,8 @@ from mlcore.storage.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 MARKER = "saved_model.pb"
-_SERVER_FLAGS = (
-    "A TF Serving that reads the bucket may give up on it, unless it was started with "
-    "--max_num_load_retries=1000000 --load_retry_interval_micros=5000000."
-)
+_LOAD_RETRY_SECONDS = 300
+"""How long TF Serving tries to load a version, by default and with the flags that the docs give."""
 
 
 def in_serving(workspace: Workspace) -> list[int]:
@@ -61,9 +59,12 @@ def _install(registry: Registry, state: State, number: int) -> None:
     export = registry.workspace.home / state.versions[number].model
     try:
         folder = registry.workspace.serving / str(number)
-        if "://" in folder.url and not (folder / MARKER).exists():
-            logger.warning("%s arrives file by file. %s", folder, _SERVER_FLAGS)
+        is_arriving = "://" in folder.url and not (folder / MARKER).exists()
         folder.copy_whole(export, MARKER, confirm=lambda: number in registry.state().served)
+        # In a bucket the files arrive one by one, and a retry may finish what a killed process began.
+        times = [entry.modified for entry in folder.files()] if is_arriving and number == state.live else []
+        if times and max(times) - min(times) > _LOAD_RETRY_SECONDS:
+            logger.warning("%s was incomplete for so long that TF Serving has given up on it. Restart that.", folder)
     except FileNotFoundError:
         # If the log has moved on, the version may have been removed since, and the next round will know.
         if number == state.live and registry.length() == len(state.history):

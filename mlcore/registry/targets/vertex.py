@@ -10,7 +10,8 @@ from mlcore.errors import ConfigError
 from mlcore.records.registry import Version
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.registry.targets.serving_folder import model_location
+from mlcore.registry.targets.serving_folder import MARKER, model_location
+from mlcore.storage import Location
 from mlcore.vertex_client import REQUEST_SECONDS, connected, explained, vertex_library
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,9 @@ def is_used(config: Pipeline) -> bool:
 
 
 def align(config: Pipeline, registry: Registry) -> None:
+    artifacts = registry.workspace.home / "vertex"
+    # Listed first: a folder appears only after its log entry, so the state below knows every one of these.
+    present = artifacts.children()
     state, settings = registry.state(), config.publish.vertex
     if settings is None or state.live is None:
         return
@@ -30,12 +34,22 @@ def align(config: Pipeline, registry: Registry) -> None:
     with explained(f"serve version {state.live}", "publish.vertex", "what was uploaded or deployed is kept"):
         service = _Service(library, settings, settings.model or _id_from(config.name), state.registry_id)
         version = state.versions[state.live]
-        uploaded = service.uploaded(version, model_location(registry.workspace, version).url)
+        artifact = artifacts / str(version.number)
+        _write_artifact(artifact, model_location(registry.workspace, version))
+        uploaded = service.uploaded(version, artifact.url)
         deployed = service.deployed(uploaded, version)
         # Deploying takes minutes and goes on after a kill. So it moves no traffic, and the log is asked again first.
         if registry.state().live == state.live:
             service.send_traffic_to(deployed, uploaded)
             service.undeploy_others(deployed, uploaded, state)
+    for name in set(present) - {str(number) for number in state.served[:2]}:
+        (artifacts / name).delete_whole(MARKER)
+
+
+def _write_artifact(artifact: Location, model: Location) -> None:
+    """Google's images look for the SavedModel in the folder itself, and TF Serving in a numbered folder inside."""
+    for folder in (artifact, artifact / artifact.name):
+        folder.copy_whole(model, MARKER)
 
 
 def _id_from(name: str) -> str:

@@ -190,9 +190,12 @@ def test_in_a_bucket_the_marker_comes_last_and_goes_first(nights_in_bucket, emul
     assert not any(name.endswith("saved_model.pb") for name in partial)
 
 
-def test_a_copy_into_a_bucket_names_the_flags_that_tf_serving_needs(nights_in_bucket, caplog):
+def test_only_a_copy_that_outlasts_tf_servings_retries_asks_for_a_restart(nights_in_bucket, caplog, monkeypatch):
     nights_in_bucket.run(1)
-    assert caplog.text.count("--max_num_load_retries") == 1
+    assert "TF Serving" not in caplog.text
+    monkeypatch.setattr("mlcore.registry.targets.serving_folder._LOAD_RETRY_SECONDS", -1)
+    nights_in_bucket.run(2)
+    assert caplog.text.count("TF Serving has given up") == 1
 
 
 def test_a_log_entry_whose_reply_is_dropped_is_written_once(nights_in_bucket, emulator):

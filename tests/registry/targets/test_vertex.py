@@ -1,8 +1,12 @@
+import re
+from pathlib import Path
+
 import pytest
 import yaml
 
 from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline.commands.rollback import rollback
+from mlcore.storage import locate
 from mlcore.vertex_client import EMULATOR_VARIABLE
 from tests.registry.nights import PIPELINE, Nights, version
 from tests.registry.targets.vertex_serving import VertexServing
@@ -34,6 +38,21 @@ def test_the_endpoint_follows_promotions_and_a_rollback(nights_in_bucket, vertex
     rollback(nights.config())
     assert (vertex.serving(), len(vertex.versions)) == ({version(1): 100}, 2)
     assert ("default" in vertex.versions[0].version_aliases, vertex.deployments) == (True, 2 if keep_fallback else 3)
+
+
+def test_the_manuals_recipe_gives_tf_serving_a_base_path_with_the_live_version_alone(nights_in_bucket, vertex):
+    manual = (Path(__file__).parents[3] / "docs/operations.md").read_text()
+    recipe = yaml.safe_load(re.search(r"```yaml\n(root: gs.*?)```", manual, re.DOTALL)[1])["publish"]["vertex"]
+    nights = with_vertex(nights_in_bucket, **recipe)
+    for day in (1, 2, 3):
+        nights.run(day)
+    uploaded = vertex.versions[-1]
+    base = locate(uploaded.artifact_uri)
+    assert "--model_base_path=$(AIP_STORAGE_URI)" in uploaded.container_spec.args
+    assert [name for name in base.children() if name.isdecimal()] == [str(version(3))]
+    served = (nights.workspace.serving / f"{version(3)}/saved_model.pb").read_bytes()
+    assert [(each / "saved_model.pb").read_bytes() for each in (base, base / str(version(3)))] == [served, served]
+    assert sorted(base.parent.children()) == [str(version(2)), str(version(3))]
 
 
 @pytest.mark.parametrize("request_", ["upload", "deployModel", "mergeVersionAliases", "undeployModel"])
