@@ -39,6 +39,9 @@ def init(
         str | None,
         typer.Option("--date", metavar="YYYY-MM-DD", help="Sample the query up to this day. Default: yesterday."),
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option("--encoding", metavar="NAME", help="Of files that are not UTF-8, such as cp1252.")
+    ] = None,
 ) -> None:
     """Start a project, from an example or from your own data."""
     given = {"example": example, "data": data, "label": label, "query": query, "connection": connection}
@@ -63,7 +66,7 @@ def init(
                 str(query), str(connection), date, label, folder, bool(task or horizon), horizon
             )
         else:
-            pipeline, draft = write_draft(data, label, folder, bool(task or horizon), horizon)
+            pipeline, draft = write_draft(data, label, folder, bool(task or horizon), horizon, encoding)
         for warning in draft.warnings:
             log.warning("warning: %s", warning)
         options = ["--date", str(draft.last_day)] if draft.last_day else []

@@ -37,7 +37,7 @@ class Csv(Section):
     escape: Literal['"', "\\"] | None = None
     """What stands before a quote inside quotes: another quote, or a backslash as Spark writes it."""
     encoding: Name | None = None
-    """Such as `shift_jis`. Unicode is detected. Other text is read as Windows-1252, with a warning."""
+    """Such as Excel's `cp1252`, or `shift_jis`, for files without a byte-order mark. Default: UTF-8."""
     skip_rows: NonNegativeInt | None = None
     """Lines above the header. Default: the header is the row that names the pipeline's columns."""
     decimal: Literal[".", ","] | None = None

@@ -21,6 +21,8 @@ class SourceFile(Record):
     """The store's stamp when the digest was taken."""
     linked: str | None = None
     """A digest of the files that its cells name, such as images."""
+    partition_values: dict[str, str | None] | None = None
+    """Columns that a table's log gives to every row. They override those of `key=value` folders."""
 
     @property
     def version(self) -> str:

@@ -39,8 +39,6 @@ class Validated(Record):
     """The good ones, oldest first."""
     left_out: list[LeftOut] = []
     notes: list[str] = []
-    overdue: str | None = None
-    """The one of the notes which warns that the rows end too long before the run's date."""
     warnings: list[str] = []
     """Those of the notes which every run that uses the output logs as warnings."""
     partition_keys: list[str] = []

@@ -59,9 +59,10 @@ class BucketLocation(Location):
         names = [*map(self.relative, entries), *(prefix.removeprefix(self._prefix()) for prefix in prefixes)]
         return sorted({name.rstrip("/") for name in names} - {""})
 
-    def files(self) -> list[Entry]:
+    def files(self, skip: Callable[[str], object] | None = None) -> list[Entry]:
         # Consoles and some tools mark a folder with an empty object whose name ends in a slash.
-        return sorted((each for each in self._listed()[0] if not each.url.endswith("/")), key=lambda each: each.url)
+        entries = sorted((each for each in self._listed()[0] if not each.url.endswith("/")), key=lambda each: each.url)
+        return [each for each in entries if not (skip and any(map(skip, self.relative(each).split("/"))))]
 
     def delete(self) -> None:
         if self._address()[1]:

@@ -57,14 +57,24 @@ class LocalLocation(Location):
             try:
                 return sorted(_visible(os.listdir(self.url)))  # noqa: PTH208 - a Path for each name is slow
             except (FileNotFoundError, NotADirectoryError):
+                if self.path.is_symlink() and not self.path.exists():
+                    raise StorageError(
+                        f"{self.url} is a link to {self.path.readlink()}, which is not there. "
+                        "Mount or restore that, or remove the link."
+                    ) from None
                 return []
 
-    def files(self) -> list[Entry]:
-        entries = []
-        for folder, folders, names in os.walk(self.url):
-            folders[:] = _visible(folders)
-            entries += [LocalLocation(f"{folder}/{name}").stat() for name in _visible(names)]
-        return sorted((entry for entry in entries if entry), key=lambda entry: entry.url)
+    def files(self, skip: Callable[[str], object] | None = None) -> list[Entry]:
+        return sorted(self._walk(skip, frozenset()), key=lambda entry: entry.url)
+
+    def _walk(self, skip: Callable[[str], object] | None, above: frozenset[str]) -> Iterator[Entry]:
+        """Follows links, except one that leads back to a folder which holds it."""
+        real = os.path.realpath(self.url)
+        if any(f"{folder}/".startswith(f"{real}/") for folder in above):
+            return
+        for inside in (self / name for name in self.children() if not (skip and skip(name))):
+            entry = inside.stat()
+            yield from [entry] if entry else inside._walk(skip, above | {real})
 
     def delete(self) -> None:
         with self._explained("remove"):

@@ -19,6 +19,8 @@ class Entry:
     """Changes whenever the content may have."""
     checksum: str | None = field(default=None, compare=False)
     """A digest of the content, where the store keeps one. A listing may lack one that `stat` has."""
+    partition_values: dict[str, str | None] | None = field(default=None, compare=False)
+    """Columns that a table's log gives to every row of the file."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,8 @@ class Location(ABC):
         """Sorted names of the files and folders directly inside."""
 
     @abstractmethod
-    def files(self) -> list[Entry]:
-        """Every file at any depth inside, sorted by address."""
+    def files(self, skip: Callable[[str], object] | None = None) -> list[Entry]:
+        """Every file at any depth inside, sorted by address. A file or folder whose name `skip` accepts is left out."""
 
     @abstractmethod
     def delete(self) -> None:

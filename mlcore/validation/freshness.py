@@ -4,25 +4,31 @@ import datetime as dt
 from collections.abc import Iterable
 from itertools import pairwise
 
+from mlcore.errors import MissingDataError
+
 _RECENT_GAPS = 24
 _ONE_ODD_GAP_IN = 12
+_REGULAR_WEEKS = 4
 
 
-def overdue_warning(days: Iterable[dt.date], date: dt.date) -> str | None:
-    """A warning if, by the rhythm of the days that have rows, a newer one was due by `date`.
+def require_fresh(days: Iterable[dt.date], date: dt.date) -> None:
+    """Raise if, by the rhythm of the days that have rows, a newer one was due by `date`."""
+    known = sorted({day for day in days if day <= date})
+    if known and (due := _next_due(known)) <= date:
+        raise MissingDataError(
+            f"The feed seems to have stopped: the newest usable row up to {date} is dated {known[-1]}, and another was "
+            f"due by {due}. Restore the feed, or run for a day that has arrived with `--date {known[-1]}`. If rows or "
+            "labels always come late, raise `schedule.lag_days`."
+        )
 
-    The longest of the recent gaps is the rhythm, so that weekends and monthly rows pass. A rare outage is not.
+
+def _next_due(known: list[dt.date]) -> dt.date:
+    """The next weekday that has had rows every week, at the latest after the longest of the recent gaps.
+
+    So weekends and monthly rows pass. A rare outage does not count among the gaps.
     """
-    known = sorted({day for day in days if day <= date})[-_RECENT_GAPS - 1 :]
-    if not known:
-        return None
-    gaps = sorted(((later - earlier).days for earlier, later in pairwise(known)), reverse=True)
-    usual = gaps[len(gaps) // _ONE_ODD_GAP_IN] if gaps else 1
-    behind = (date - known[-1]).days
-    if behind < usual:
-        return None
-    return (
-        f"The feed may have stopped: the newest usable row up to {date} is dated {known[-1]}, "
-        f"{behind} {'day' if behind == 1 else 'days'} earlier, so this run learns nothing of the time since. "
-        "Check the feed or, if rows or labels always come late, raise `schedule.lag_days`."
-    )
+    gaps = sorted(((later - earlier).days for earlier, later in pairwise(known[-_RECENT_GAPS - 1 :])), reverse=True)
+    longest = gaps[len(gaps) // _ONE_ODD_GAP_IN] if gaps else 1
+    ahead = [known[-1] + dt.timedelta(days=count) for count in range(1, longest + 1)]
+    weeks = [dt.timedelta(weeks=count) for count in range(1, _REGULAR_WEEKS + 1)]
+    return next((day for day in ahead[:7] if {day - week for week in weeks} <= set(known)), ahead[-1])

@@ -51,8 +51,8 @@ def summarise(
 
 
 def warnings(config: Pipeline, judged: list[Judged]) -> list[str]:
-    """What the reader had to assume, and each partition that is used in spite of its anomalies."""
-    return _reading_warnings(judged) + [
+    """Each partition that is used in spite of its anomalies."""
+    return [
         f"Using {each.partition.name} in spite of its anomalies, because `validate.on_anomaly` is `warn`. "
         f"{_in_brief(each.anomalies)} {_cure(config, judged[: place + 1], each)}"
         for place, each in enumerate(judged)
@@ -118,13 +118,6 @@ def _left_out(judged: list[Judged]) -> list[LeftOut]:
             role = "" if source.role == "data" else f"In {source.role}_path: "
             reasons.setdefault(source.date, []).append(role + _in_brief(each.anomalies))
     return [LeftOut(date=date, reason=" ".join(found)) for date, found in reasons.items()]
-
-
-def _reading_warnings(judged: list[Judged]) -> list[str]:
-    """What the reader had to assume. One partition's warning stands for all."""
-    warnings = [warning for each in judged if (warning := each.partition.reading.warning)]
-    more = f" That applies to {len(warnings)} partitions." if len(warnings) > 1 else ""
-    return [warning + more for warning in warnings[-1:]]
 
 
 def _notes(config: Pipeline, judged: list[Judged], newest: Judged, schema: Any) -> list[str]:

@@ -155,17 +155,6 @@ def test_a_column_missing_from_one_file_counts_as_missing_there(project):
     assert (shares["shop"], shares["price"]) == (0.25, 0)
 
 
-def test_an_assumed_encoding_is_a_note_and_a_warning_while_its_day_is_in_the_window(project, caplog):
-    project.write_days([0, 1])
-    file = next(project.folder.rglob(f"*{date(0)}*/*.csv"))
-    file.write_bytes(file.read_text().replace("north", "nörth").encode("cp1252"))
-    project.validate(0)
-    caplog.clear()
-    notes = project.validate(1, "validate.drift=false").value.notes
-    (note,) = [note for note in notes if "'nörth'" in note and "`data.csv.encoding`" in note]
-    assert ("WARNING", f"validate: {note}") in [(record.levelname, record.getMessage()) for record in caplog.records]
-
-
 def test_bad_rows_are_totalled_for_the_day_and_set_aside(project):
     for name in "ab":
         project.write(0, f"{HEADER}1,1,north,Mon,1\ndear,1,north,Mon,0\n", f"{name}.csv")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
+from pydantic import ValidationError
 
 from mlcore.cli.drafting.draft_text import Draft, pipeline_text, yaml_scalar
 from mlcore.cli.drafting.layout import Layout, find_layout
@@ -15,6 +16,8 @@ from mlcore.cli.drafting.project import DAG_FILE, PIPELINE_FILE, write_project
 from mlcore.cli.drafting.query import URL_VARIABLE, sample_query
 from mlcore.cli.drafting.sample import guess_columns
 from mlcore.cli.drafting.series import find_series
+from mlcore.config.data import Csv
+from mlcore.config.messages import explain
 from mlcore.config.schedule import Schedule
 from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.guesses import Guess
@@ -34,10 +37,17 @@ dag = retraining_dag("{PIPELINE_FILE}")
 
 
 def write_draft(
-    data: str, label: str, folder: Path, forecast: bool = False, horizon: int | None = None
+    data: str, label: str, folder: Path, forecast: bool = False, horizon: int | None = None, encoding: str | None = None
 ) -> tuple[Path, Draft]:
     """Write a project for the files at `data`. Returns its pipeline file, and what was found."""
-    draft = _forecast_draft(find_layout(data), label, horizon) if forecast else make_draft(data, label)
+    try:
+        layout = replace(find_layout(data), csv=Csv(encoding=encoding))
+    except ValidationError as error:
+        raise ConfigError(explain(error, Csv, "mlcore init")) from None
+    try:
+        draft = _forecast_draft(layout, label, horizon) if forecast else _drafted(layout, label)
+    except DataError as error:
+        raise type(error)(str(error).replace("`data.csv.encoding`", "`--encoding` (`data.csv.encoding`)")) from None
     path = draft.layout.pattern.removeprefix(f"{folder.resolve()}/").replace("${", "$${").replace("$${date", "${date")
     return _written(draft, [f"  path: {yaml_scalar(path)}"], "{date" in path, folder), draft
 
@@ -70,10 +80,6 @@ def write_query_draft(
 def _written(draft: Draft, source_lines: list[str], dated: bool, folder: Path) -> Path:
     text = pipeline_text(draft, source_lines, dated, folder.resolve())
     return write_project(folder, {PIPELINE_FILE: text.encode(), DAG_FILE: _DAG.encode()})
-
-
-def make_draft(data: str, label: str) -> Draft:
-    return _drafted(find_layout(data), label)
 
 
 def _drafted(layout: Layout, label: str) -> Draft:
@@ -132,6 +138,11 @@ def _task(label: Guess) -> tuple[str, str | None]:
     sides = {is_positive(value, None) for value in by_rarity}
     if sides == {True, False}:
         return "binary", None
+    if not by_rarity:
+        raise DataError(
+            f"The label {label.name!r} is blank in every row. If labels come late, draft from days that have them (for "
+            "a query, with --date), and set `schedule.lag_days` to the days that they take."
+        )
     if len(by_rarity) < 2:
         raise DataError(f"The label {label.name!r} needs two values or more, and has {by_rarity}. Name another column.")
     if len(by_rarity) == 2:

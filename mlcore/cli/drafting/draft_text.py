@@ -42,7 +42,7 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
     lines += ["features:", *(_feature_line(each, draft.series is not None) for each in draft.columns), ""]
     lines += ["data:", *source_lines]
     used = [draft.label, *(column for column in draft.columns if not column.unfit)]
-    lines += _csv_lines(used)
+    lines += _csv_lines(used, draft.layout.csv.encoding)
     if draft.series:
         lines += _forecast_lines(draft, draft.series)
     elif dated:
@@ -53,7 +53,10 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
             lines.append("  # To train on recent rows only, and test on the newest days, add:")
             lines += [f"  # time_column: {yaml_scalar(time.name)}", "  # window_days: 28"]
         lines += ["", "# split: {eval: 0.1, test: 0.1}  # add `key: COLUMN` to keep related rows in one split"]
-    lines.append('# schedule: {cron: "0 0 * * *", timezone: UTC, lag_days: 1}')
+    if draft.layout.lag_days > 1:
+        lines.append(f"schedule: {{lag_days: {draft.layout.lag_days}}}  # the days that a label takes to come")
+    else:
+        lines.append('# schedule: {cron: "0 0 * * *", timezone: UTC, lag_days: 1}')
     return "\n".join(lines) + "\n"
 
 
@@ -79,8 +82,8 @@ def _forecast_lines(draft: Draft, series: Series) -> list[str]:
     ]
 
 
-def _csv_lines(used: list[Guess]) -> list[str]:
-    lines = []
+def _csv_lines(used: list[Guess], encoding: str | None) -> list[str]:
+    lines = [f"    encoding: {yaml_scalar(encoding)}"] if encoding else []
     if strays := sorted({stray for column in used for stray in column.strays}):
         lines.append(f"    missing: [{', '.join(map(yaml_scalar, strays))}]  # words found among numbers")
     orders = {column.day_first for column in used} - {None}

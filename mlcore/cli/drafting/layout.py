@@ -4,12 +4,13 @@ import datetime as dt
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlcore.config.data import DATE_PLACEHOLDER
-from mlcore.data.readers.paths import Finder, folder_columns
+from mlcore.config.data import DATE_PLACEHOLDER, Csv
+from mlcore.data.readers.paths import Finder, folder_columns, partition_values
 from mlcore.errors import MissingDataError
+from mlcore.records.data import SourceFile
 from mlcore.storage import Entry
 
 FEWEST_DAYS = 7
@@ -25,11 +26,14 @@ class Layout:
     pattern: str
     files: list[Entry]
     last_day: dt.date | None = None
+    csv: Csv = field(default_factory=Csv)
+    lag_days: int = 1
+    """More than 1 if the days after `last_day` have rows, but no labels yet."""
 
-    def folder_columns(self, url: str) -> dict[str, str | None]:
+    def folder_columns(self, file: SourceFile | Entry) -> dict[str, str | None]:
         """What a file's `key=value` folders say, apart from its day and from what the pattern fixes for all files."""
         named = folder_columns(re.sub(r"\{date:?|\}", "", self.pattern) + "/")
-        columns = folder_columns(url).items()
+        columns = partition_values(file).items()
         return {key: value for key, value in columns if key not in named or "*" in (named[key] or "")}
 
 

@@ -34,7 +34,7 @@ def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.
     The label's column comes first, under the name `label`.
     """
     chosen = _chosen(layout)
-    settings = ParseSettings(columns=[Column(name=label, type="text")], keeps_source=True)
+    settings = ParseSettings(columns=[Column(name=label, type="text")], csv=layout.csv, keeps_source=True)
     tables, numbers = [], []
     random = np.random.default_rng(0)
     for number, file in enumerate(chosen):
@@ -42,10 +42,10 @@ def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.
             for batch in itertools.islice(read_piece(FilePiece(file), settings), _BATCHES // len(chosen)):
                 assert batch.source is not None
                 table = _thinned(batch.source, _CELLS // 2, random)
-                tables.append(with_folder_columns(table, layout.folder_columns(file.url)))
+                tables.append(with_folder_columns(table, layout.folder_columns(file)))
                 numbers.append(np.full(table.num_rows, number))
         except DataError:
-            _check_label(file, label)
+            _check_label(file, label, layout)
             raise
     if not any(table.num_rows for table in tables):
         raise DataError(f"{chosen[-1].url} has no rows to draft a pipeline from. Name a file that has some.")
@@ -56,7 +56,7 @@ def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.
 
 def _chosen(layout: Layout) -> list[SourceFile]:
     """Files from start to end, and some for each value of the folders' columns, which even steps could miss."""
-    by_folder = {tuple(layout.folder_columns(file.url).items()): file for file in layout.files}
+    by_folder = {tuple(layout.folder_columns(file).items()): file for file in layout.files}
     spread = {
         files[index].url: files[index]
         for files in (layout.files, list(by_folder.values()))
@@ -65,8 +65,8 @@ def _chosen(layout: Layout) -> list[SourceFile]:
     return [undigested(spread[url]) for url in sorted(spread)]
 
 
-def _check_label(file: SourceFile, label: str) -> None:
-    any_header = ParseSettings(columns=[], keeps_source=True, refuses_bad_rows=False)
+def _check_label(file: SourceFile, label: str, layout: Layout) -> None:
+    any_header = ParseSettings(columns=[], csv=layout.csv, keeps_source=True, refuses_bad_rows=False)
     first = next(read_piece(FilePiece(file), any_header), None)
     names = first.source.column_names if first and first.source is not None else []
     if names and name_key(label) not in map(name_key, names):

@@ -61,7 +61,6 @@ class _Part:
     absent: set[str] | None = None
     bad_rows: int = 0
     first_bad: list[str] = field(default_factory=list)
-    warning: str | None = None
     zoned: bool = False
     unusable: list[tuple[str, UnusableCells]] = field(default_factory=list)
     failure: str | None = None
@@ -181,7 +180,6 @@ def _counted(batches: Iterable[Batch], part: _Part) -> Iterator[pa.Table]:
     for number, batch in enumerate(batches):
         part.read += batch.table.num_rows
         part.dropped += batch.dropped
-        part.warning = part.warning or batch.warning
         part.zoned |= batch.zoned
         part.absent = set(batch.absent) if part.absent is None else part.absent & set(batch.absent)
         for name, faults in batch.unusable.items():
@@ -258,7 +256,6 @@ def _finish(group: tuple[str, Iterable[_Part]], profiling: ProfileSettings) -> N
         profile=profile.model_copy(update={"unusable": unusable}),
         absent=sorted(set.intersection(*absent)) if absent else [],
         first_bad=[row for part in parts for row in part.first_bad][:_BAD_ROWS_SHOWN],
-        warning=next((part.warning for part in parts if part.warning), None),
     )
     with attempt.staged() as folder:
         (folder / STATISTICS).write_bytes(statistics.SerializeToString())

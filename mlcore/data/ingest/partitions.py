@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.ingest.stored import READING, Reading, StoredPartition
-from mlcore.data.readers.paths import folder_columns
+from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.errors import MlcoreError, UserCodeError
 from mlcore.records.data import ParsedPartition, Partition
@@ -95,5 +95,5 @@ def _obtained(
 
 def _key(partition: Partition, reading: str) -> str:
     # A file's name decides its format, and a folder such as `region=EU` may supply a column.
-    files = [(locate(file.url).name, folder_columns(file.url), file.version) for file in partition.files]
+    files = [(locate(file.url).name, partition_values(file), file.version) for file in partition.files]
     return fingerprint(REVISION, library_line(), reading, partition.date, partition.role, files)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mlcore.data.columns.cells import as_text, simplified
 from mlcore.data.readers.names import flattened, name_key, with_folder_columns
-from mlcore.data.readers.paths import folder_columns
+from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import ParseSettings
@@ -43,7 +43,7 @@ def with_likely_key(
         batches = read_piece(FilePiece(file), settings.model_copy(update={"keeps_source": True}))
         for batch in itertools.islice(batches, _BATCHES):
             assert batch.source is not None
-            source = with_folder_columns(flattened(batch.source), folder_columns(file.url))
+            source = with_folder_columns(flattened(batch.source), partition_values(file))
             known = {name_key(name) for name in (settings.time_column, *keys)}
             known |= {name_key(each.name) for each in settings.columns if each.type == "number"}
             cells = zip(source.column_names, source.columns, strict=True)

@@ -27,8 +27,6 @@ class Reading(Record):
     absent: list[str] = []
     """Columns that none of the files has."""
     first_bad: list[str] = []
-    warning: str | None = None
-    """What was assumed about the files, for the user to check."""
     by_earlier_readers: bool = False
     """Those of format version 1 refused more files, and took some missing markers for categories."""
 

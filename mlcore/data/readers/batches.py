@@ -15,7 +15,7 @@ from mlcore.data.columns.values import Converted, Unusable
 from mlcore.data.readers.buckets import key_buckets, row_buckets, with_digests
 from mlcore.data.readers.conversion import Converter
 from mlcore.data.readers.names import name_key, named_columns, with_folder_columns
-from mlcore.data.readers.paths import folder_columns
+from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.rows import BadRow, RawRows
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.errors import ConfigError, DataError
@@ -35,7 +35,6 @@ class Batch:
     """Wanted columns that the file lacks. They are null in the table."""
     source: pa.Table | None = None
     """The table's rows as the file has them, if the settings ask for that."""
-    warning: str | None = None
     zoned: bool = False
     """Whether `data.time_column` was written with a zone."""
     unusable: dict[str, list[Unusable]] = field(default_factory=dict)
@@ -97,7 +96,7 @@ def make_batch(
     zoned = zoned if isinstance(zoned, bool) else bool(pc.any(zoned).as_py())
     kept_source = source if settings.keeps_source else None
     zoned = zoned and table.num_rows > 0
-    return Batch(table, int(unlabelled.sum()), bad, absent, kept_source, rows.warning, zoned, unusable)
+    return Batch(table, int(unlabelled.sum()), bad, absent, kept_source, zoned, unusable)
 
 
 def chosen_rows(rows: RawRows, settings: ParseSettings, file: SourceFile) -> RawRows:
@@ -106,7 +105,7 @@ def chosen_rows(rows: RawRows, settings: ParseSettings, file: SourceFile) -> Raw
     if not (where and rows.table.num_rows):
         return rows
     wanted = set(map(name_key, where))
-    folders = {name: value for name, value in folder_columns(file.url).items() if name_key(name) in wanted}
+    folders = {name: value for name, value in partition_values(file).items() if name_key(name) in wanted}
     columns = named_columns(list(where), with_folder_columns(rows.table, folders), file)
     kept = np.ones(rows.table.num_rows, bool)
     for name, values in where.items():
@@ -133,7 +132,7 @@ def _faults(
 
 def _needed_folders(file: SourceFile, settings: ParseSettings) -> dict[str, str | None]:
     wanted, hashes_rows = set(map(name_key, settings.names)), settings.by_hash and not settings.hash_key
-    return {name: value for name, value in folder_columns(file.url).items() if hashes_rows or name_key(name) in wanted}
+    return {name: value for name, value in partition_values(file).items() if hashes_rows or name_key(name) in wanted}
 
 
 def _days(converted: dict[str, Converted], settings: ParseSettings, day: dt.date | None, count: int) -> pa.Array:

@@ -39,13 +39,12 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
         return
     parser = _Parser(piece.file, dialect, settings)
     body = piece if piece.start else replace(piece, start=dialect.start, line=dialect.line)
-    blocks = text.decoded(body, parser.splitter.cut)
+    blocks = text.blocks(body, parser.splitter.cut)
     block: Block | None = next(blocks, Block(b"", body.start, body.line))
     while block:
         following = next(blocks, None)
         rows = parser.parse(block, ends_file=following is None and piece.end is None)
-        form, warning = _form(dialect, text.encoding), block.warning or dialect.warning
-        yield replace(rows, form=form, warning=warning, delimiter=dialect.delimiter)
+        yield replace(rows, form=_form(dialect, text.encoding), delimiter=dialect.delimiter)
         block = following
 
 
@@ -69,9 +68,9 @@ def join(files: Sequence[SourceFile], settings: ParseSettings) -> tuple[pa.Table
     return None if table is None else (table, dialect.delimiter)
 
 
-def _form(dialect: Dialect, encoding: str | None) -> str:
+def _form(dialect: Dialect, encoding: str) -> str:
     traits = [
-        encoding,
+        encoding != "utf-8" and encoding,
         dialect.delimiter != "," and f"delimiter {dialect.delimiter!r}",
         dialect.title_lines and f"header on line {dialect.title_lines + 1}",
     ]
@@ -184,10 +183,7 @@ class _Parser:
                 f"expected {self._width} cells, found {len(cells)}. "
                 f"Complete the row, or quote the cells that hold {self._dialect.delimiter!r}."
             )
-        try:
-            return [cells[position].decode() for position in self._kept]
-        except UnicodeDecodeError:
-            raise ValueError("the row is not UTF-8. Save the file as UTF-8, or set `data.csv.encoding`.") from None
+        return [cells[position].decode() for position in self._kept]
 
 
 FORMAT = Format(read, split, suffixes=(".csv", ".tsv", ".tab", ".psv"), has_schema=True, join=join)

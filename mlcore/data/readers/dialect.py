@@ -5,7 +5,6 @@ import re
 import statistics
 from dataclasses import dataclass
 
-from mlcore.data.readers.decoding import as_utf8
 from mlcore.data.readers.names import name_key
 from mlcore.data.readers.quoting import Row, Splitter
 from mlcore.data.readers.rows import check_width
@@ -15,7 +14,7 @@ from mlcore.errors import DataError
 
 DELIMITERS = ",;\t|\x01"
 _ROWS_SEARCHED = 50
-_LINES_DECODED = 200
+_LINES_SEARCHED_FOR_BARE_TEXT = 200
 _BARE_IN_R = re.compile(rb"\b(NA|NaN|Inf|TRUE|FALSE)\b|\de[-+]")
 
 
@@ -27,7 +26,6 @@ class Dialect:
     line: int
     """The offset and the line at which the rows begin."""
     title_lines: int = 0
-    warning: str | None = None
     quotes_all_text: bool = False
     """As R does."""
 
@@ -36,12 +34,9 @@ def detect_dialect(text: Text, settings: ParseSettings) -> Dialect | None:
     """None for a file of blank lines."""
     skipped = settings.csv.skip_rows or 0
     head = b"".join(text.head[text.start :].split(b"\n", skipped)[skipped:])
-    start, stored = len(text.head) - len(head), head
+    start = len(text.head) - len(head)
     if not head.strip():
         return None
-    lines = stored.split(b"\n", _LINES_DECODED)
-    top, warning = as_utf8(b"\n".join(lines[:_LINES_DECODED]), text.file.url, skipped + 1)
-    head = b"\n".join([top, *lines[_LINES_DECODED:]])
     wanted = {name_key(name) for name in settings.names}
     searched = _ROWS_SEARCHED if settings.csv.skip_rows is None and not settings.header else 1
 
@@ -49,12 +44,10 @@ def detect_dialect(text: Text, settings: ParseSettings) -> Dialect | None:
         if row.end == len(head) and len(text.head) >= HEAD_BYTES and not head.endswith(b"\n"):
             raise DataError(f"{text.file.url} has no end of a line in its first MiB. Check that it is a CSV file.")
         count = head.count(b"\n", 0, row.end)
-        # Decoding moves bytes, but not lines.
-        length = len(stored) - len(stored.split(b"\n", count)[-1]) if row.end < len(head) else len(stored)
-        names, from_r = _names(row), settings.csv.quoting and head.startswith(b'"') and _quotes_all_text(top)
+        names, from_r = _names(row), settings.csv.quoting and head.startswith(b'"') and _quotes_all_text(head)
         if from_r and _have_row_names(head[row.end :], len(names), Splitter(delimiter, settings.csv)):
             names.insert(0, "")
-        return Dialect(delimiter, names, start + length, skipped + 1 + count, skipped + row.line, warning, from_r)
+        return Dialect(delimiter, names, start + row.end, skipped + 1 + count, skipped + row.line, from_r)
 
     samples: dict[str, list[Row]] = {}
     for delimiter in settings.csv.delimiter or DELIMITERS + " " * bool(re.match(rb'"[^"\n]*" "', head)):
@@ -91,8 +84,9 @@ def detect_dialect(text: Text, settings: ParseSettings) -> Dialect | None:
     return with_header(delimiter, header)
 
 
-def _quotes_all_text(lines: bytes) -> bool:
+def _quotes_all_text(head: bytes) -> bool:
     """Whether the header is in quotes, and so is every word below it but those that R leaves bare."""
+    lines = b"\n".join(head.split(b"\n", _LINES_SEARCHED_FOR_BARE_TEXT)[:_LINES_SEARCHED_FOR_BARE_TEXT])
     outside = b" ".join(lines.replace(b'\\"', b"").split(b'"')[::2])
     header, _, rows = outside.partition(b"\n")
     return not re.search(rb"\w", header) and not re.search(rb"[A-Za-z]", _BARE_IN_R.sub(b"", rows))

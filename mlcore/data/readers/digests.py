@@ -25,8 +25,8 @@ def digested(entries: list[Entry], cache: Location) -> list[SourceFile]:
         before = _DigestCache.read(cache).files
     except (FileNotFoundError, FormatError):
         before = []
-    known = {(file.url, file.stamp): file for file in before}
-    files = [known.get((entry.url, entry.stamp)) or _source_file(entry) for entry in entries]
+    known = {(file.url, file.stamp): file.digest for file in before}
+    files = [_source_file(entry, known.get((entry.url, entry.stamp))) for entry in entries]
     if files != before:
         _DigestCache(files=files).write(cache)
     return files
@@ -39,7 +39,7 @@ def digest_of(partition: Partition) -> str:
 
 def undigested(entry: Entry) -> SourceFile:
     """For a file that is read once and names nothing in the store."""
-    return SourceFile(url=entry.url, size=entry.size, digest="", stamp=entry.stamp)
+    return _source_file(entry, "")
 
 
 def check_unchanged(file: SourceFile) -> bool:
@@ -50,8 +50,8 @@ def check_unchanged(file: SourceFile) -> bool:
     return entry.stamp != file.stamp
 
 
-def _source_file(entry: Entry) -> SourceFile:
-    digest = entry.checksum
+def _source_file(entry: Entry, known: str | None = None) -> SourceFile:
+    digest = entry.checksum if known is None else known
     if digest is None:
         location = locate(entry.url)
         try:
@@ -61,7 +61,9 @@ def _source_file(entry: Entry) -> SourceFile:
             raise _changed(entry.url) from None
         if location.stat() != entry:
             raise _changed(entry.url)
-    return SourceFile(url=entry.url, size=entry.size, digest=digest, stamp=entry.stamp)
+    return SourceFile(
+        url=entry.url, size=entry.size, digest=digest, stamp=entry.stamp, partition_values=entry.partition_values
+    )
 
 
 def _changed(url: str) -> ChangedFile:

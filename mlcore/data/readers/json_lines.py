@@ -7,7 +7,6 @@ when one value has another type than those above it.
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pydantic_core import from_json
 
@@ -32,7 +31,7 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
     text = Text(file, settings.csv.encoding)
     if _DOCUMENT.match(text.head[text.start :].strip()):
         raise DataError(f"{file.url} is one JSON document. Write it as JSON Lines, with one object on each line.")
-    for block in text.decoded(piece, after_last_line):
+    for block in text.blocks(piece, after_last_line):
         records, origins, bad = [], [], []
         for line, content in zip(itertools.count(block.line), block.data.split(b"\n")):
             if not content.strip():
@@ -49,8 +48,7 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
             else:
                 records.append(record)
                 origins.append((line, content))
-        for rows in rows_of_records(packed(records, settings, file), origins, bad, settings, file):
-            yield replace(rows, warning=block.warning)
+        yield from rows_of_records(packed(records, settings, file), origins, bad, settings, file)
 
 
 FORMAT = Format(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mlcore.data.readers.names import name_key
-from mlcore.data.readers.paths import folder_columns
+from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.rows import check_width
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.records.data import SourceFile
@@ -25,7 +25,7 @@ def packed(records: list[dict[str, Any]], settings: ParseSettings, file: SourceF
     if len(names) <= _MOST_COLUMNS:
         return records
     check_width(file, len(names))
-    wanted = {name_key(name.partition(".")[0]) for name in (*settings.names, *folder_columns(file.url))}
+    wanted = {name_key(name.partition(".")[0]) for name in (*settings.names, *partition_values(file))}
     kept = {name for name in names if name_key(name.partition(".")[0]) in wanted}
     if not kept:  # The error is going to list the file's own names.
         return records

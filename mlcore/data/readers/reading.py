@@ -56,15 +56,12 @@ def _batches(piece: FilePiece, settings: ParseSettings, day: dt.date | None) -> 
     file = piece.file
     read = format_of(file, settings).read
     converter = Converter(file, settings, lambda: read(FilePiece(file), settings))
-    logged, warned = "", False
+    logged = ""
     most = rows_at_once((column.type for column in settings.columns), sys.maxsize)
     for raw in (part for whole in read(piece, settings) for part in whole.parts(most)):
         if raw.form and raw.form != logged and not piece.start:
             log.info("%s is read with %s.", file.url, raw.form)
             logged = raw.form
-        if raw.warning and not warned:
-            log.warning("%s", raw.warning)
-            warned = True
         batch = make_batch(raw, file, settings, converter, day)
         if batch.bad and settings.refuses_bad_rows:
             raise DataError(f"{batch.bad[0]} To set such rows aside, raise `data.max_bad_rows`.")

@@ -59,8 +59,6 @@ class RawRows:
     bad: list[BadRow] = field(default_factory=list)
     form: str = ""
     """What was detected about a file that is not plain."""
-    warning: str | None = None
-    """What was assumed about the file, for the user to check."""
     delimiter: str = ","
     """It hints at whether the file is from a country where `1.234` is over a thousand."""
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from mlcore.data.readers.names import name_key, rows_of_records
@@ -36,12 +35,12 @@ def split(file: SourceFile, settings: ParseSettings) -> list[FilePiece]:
 def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
     file = piece.file
     wanted = set(map(name_key, settings.names))
-    for block in Text(file, settings.csv.encoding).decoded(piece, _after_last_record):
+    for block in Text(file, settings.csv.encoding).blocks(piece, _after_last_record):
         *contents, rest = _RECORD_END.split(block.data + b"\n")
         records, origins, bad = [], [], []
         line = block.line
         for content in contents:
-            lines = content.decode(errors="replace").replace("\r", "").split("\n")
+            lines = content.decode().replace("\r", "").split("\n")
             try:
                 if content.strip():
                     records.append(_record(lines))
@@ -51,12 +50,11 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
                 bad.append(BadRow.at(file, line, reason, content))
             line += len(lines)
         if rest.strip():
-            title = rest.partition(b"\n")[0].decode(errors="replace").strip()[:80]
+            title = rest.partition(b"\n")[0].decode().strip()[:80]
             raise cut_short(file, f"the record {title!r}, from line {line}, does not end with $$$$")
         seen = set().union(*records)
         zeros = {name: 0 for name in _COUNT_COLUMNS.values() if name in seen or name_key(name) in wanted}
-        for rows in rows_of_records([zeros | record for record in records], origins, bad, settings, file):
-            yield replace(rows, warning=block.warning)
+        yield from rows_of_records([zeros | record for record in records], origins, bad, settings, file)
 
 
 def _after_last_record(data: bytes) -> int:

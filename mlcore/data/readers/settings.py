@@ -22,7 +22,7 @@ class UserReader(Record):
 class ParseSettings(Record):
     """Everything that affects parsing and nothing else, so that its fingerprint can name a parsed partition."""
 
-    revision: int = 1
+    revision: int = 2
     """Raise it when the same file and settings come to give other rows."""
     columns: list[Column]
     csv: Csv = Csv()

@@ -17,7 +17,7 @@ from mlcore.data.readers.batches import Batch, make_batch
 from mlcore.data.readers.conversion import Converter
 from mlcore.data.readers.digests import check_unchanged
 from mlcore.data.readers.formats import format_of
-from mlcore.data.readers.paths import folder_columns
+from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import FilePiece, RawRows
 from mlcore.data.readers.settings import ParseSettings
@@ -39,7 +39,7 @@ def read_pieces(pieces: Sequence[FilePiece], settings: ParseSettings, day: dt.da
     def kind(piece: FilePiece) -> object:
         file = piece.file
         is_small = joins and file.size <= _SMALL_BYTES and not piece.start and piece.end is None
-        return is_small and (file.url.rpartition(".")[2], folder_columns(file.url))
+        return is_small and (file.url.rpartition(".")[2], partition_values(file))
 
     for is_small, alike in itertools.groupby(pieces, kind):
         while group := list(itertools.islice(alike, _MOST_FILES)):
@@ -79,7 +79,7 @@ def _concatenated(files: list[SourceFile], settings: ParseSettings) -> tuple[pa.
         size += part.table.nbytes
         differs = part.delimiter != parts[0].delimiter or not part.table.schema.equals(parts[0].table.schema)
         # Compressed files may hold far more than their size.
-        if differs or part.bad or part.warning or size > 8 * rows.BLOCK_BYTES:
+        if differs or part.bad or size > 8 * rows.BLOCK_BYTES:
             raise _NotAsOne
     if not parts:
         raise _NotAsOne

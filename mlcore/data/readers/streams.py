@@ -6,13 +6,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from mlcore.data.readers import rows
-from mlcore.data.readers.decoding import as_utf8, encoding_of
 from mlcore.data.readers.rows import FilePiece, unreadable
 from mlcore.errors import DataError
 from mlcore.records.data import SourceFile
@@ -34,6 +33,14 @@ _OTHER_FORMATS = {
     "a file of R objects": rb"(RD[AX]\d\n)?X\n\0\0\0",
     "a zip archive or a workbook": rb"PK\x03\x04",
     "compressed with xz": rb"\xfd7zXZ",
+}
+# That of UTF-32 starts with that of UTF-16, so it comes first.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 Cut = Callable[[bytes], int]
@@ -71,11 +78,10 @@ class Block:
     line: int
     unfinished: bool = False
     """The file ended here, with no end of a record."""
-    warning: str | None = None
 
 
 class Text:
-    """A text file as bytes in which ASCII means ASCII and `\\n` ends a line."""
+    """A text file as UTF-8 in which `\\n` ends a line. Its encoding is never guessed."""
 
     def __init__(self, file: SourceFile, encoding: str | None) -> None:
         self.file = file
@@ -85,30 +91,25 @@ class Text:
         if other := next((name for name, magic in _OTHER_FORMATS.items() if re.match(magic, self.head)), None):
             raise _not_text(file, f"is {other}, which mlcore does not read")
         self._complete = len(self.head) < HEAD_BYTES
-        # Only UTF-16 and UTF-32 have zero bytes.
-        wide = encoding_of(self.head[:4096]) if b"\0" in self.head[:4096] else None
-        self.encoding = wide if wide and wide.startswith(("utf-16", "utf-32")) else encoding
-        """Set where the file is converted to UTF-8 as a whole. Otherwise `decoded` converts each block."""
+        marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if self.head.startswith(mark))
+        self.encoding = codecs.lookup(next(marked, encoding or "utf-8")).name.removesuffix("-sig")
         self._bare_returns = b"\r" in self.head and b"\n" not in self.head
-        self._converted = self._bare_returns or self.encoding is not None
+        self._converted = self._bare_returns or self.encoding != "utf-8"
         self.splittable = plain and not self._converted
         if self._converted:
             self._complete = False
             self.head = next(self._chunks(0, None), b"")[:HEAD_BYTES]
         if b"\0" in self.head[:512].partition(b"\n")[0]:
-            raise _not_text(file, "is in no format that mlcore knows")
+            raise _not_text(file, "is in no format that mlcore knows, unless `data.csv.encoding` should be utf-16-le")
+        self._check_utf8(self.head, line=1)
         self.start = len(codecs.BOM_UTF8) if self.head.startswith(codecs.BOM_UTF8) else 0
 
-    def decoded(self, piece: FilePiece, cut: Cut) -> Iterator[Block]:
-        """The piece in UTF-8, as blocks of whole records."""
-        for block in self._blocks(piece, cut):
-            data, warning = as_utf8(block.data, self.file.url, block.line)
-            yield replace(block, data=data, warning=warning)
-
-    def _blocks(self, piece: FilePiece, cut: Cut) -> Iterator[Block]:
+    def blocks(self, piece: FilePiece, cut: Cut) -> Iterator[Block]:
+        """The piece as blocks of whole records."""
         start, line, rest = max(piece.start, self.start), piece.line, b""
         for chunk in self._chunks(start, piece.end):
             data = rest + chunk
+            self._check_utf8(data, line)
             length = cut(data)
             if length:
                 yield Block(data[:length], start, line)
@@ -120,6 +121,7 @@ class Text:
                     "MiB. Look there for a quote that is never closed, or a missing end of a record."
                 )
         if rest:
+            self._check_utf8(rest + b"\n", line)
             yield Block(rest, start, line, unfinished=True)
 
     def pieces(self, body: FilePiece, cut: Cut) -> list[FilePiece]:
@@ -127,7 +129,7 @@ class Text:
         if not self.splittable:
             return [FilePiece(self.file)]
         pieces, start, line = [], 0, 1
-        for block in self._blocks(body, cut):
+        for block in self.blocks(body, cut):
             if block.start > max(start, body.start) and block.start + len(block.data) - start > rows.PIECE_BYTES:
                 pieces.append(FilePiece(self.file, start, block.start, line))
                 start, line = block.start, block.line
@@ -153,16 +155,27 @@ class Text:
 
     def _converted_chunks(self) -> Iterator[bytes]:
         with opened(self.file) as stream:
-            # Latin-1 passes every byte through, for a file of which only the line ends change.
-            text = io.TextIOWrapper(stream, self.encoding or "latin-1", newline=None if self._bare_returns else "")
+            text = io.TextIOWrapper(stream, self.encoding, newline=None if self._bare_returns else "")
             try:
                 while chunk := text.read(HEAD_BYTES):
-                    yield chunk.encode("utf-8" if self.encoding else "latin-1")
-            except UnicodeError as error:
-                raise DataError(
-                    f"{self.file.url} is cut short, or is not {self.encoding} text ({error}). "
-                    "Write it again, or correct `data.csv.encoding`."
-                ) from None
+                    yield chunk.encode()
+            except UnicodeError:
+                raise self._undecodable(self.file.url) from None
+
+    def _check_utf8(self, data: bytes, line: int) -> None:
+        """The bytes start in this line, and may end within a character."""
+        try:
+            if not data.isascii():
+                codecs.getincrementaldecoder("utf-8")().decode(data)
+        except UnicodeDecodeError as error:
+            line += data.count(b"\n", 0, error.start)
+            raise self._undecodable(f"{self.file.url}, line {line},") from None
+
+    def _undecodable(self, where: str) -> DataError:
+        return DataError(
+            f"{where} is not {self.encoding} text, or the file is cut short. Save it as UTF-8, or name its encoding as "
+            "`data.csv.encoding`. For a CSV file from Excel in Western Europe or the Americas, that is `cp1252`."
+        )
 
 
 def _not_text(file: SourceFile, what: str) -> DataError:

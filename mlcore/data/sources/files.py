@@ -1,5 +1,6 @@
 """Rows in the files that a path names."""
 
+import os
 from dataclasses import dataclass, field
 
 from mlcore.config import Pipeline
@@ -60,11 +61,12 @@ class FileSource(Source):
         store = f"{Workspace.of(self.config).home}/"
         # `data.path` may match the files of ready-made splits too, and must not train on them.
         held_out = {
-            entry.url
+            os.path.realpath(entry.url)
             for role, pattern in self.config.data.paths.items()
             if self.role == "data" and role != "data"
             for each in ([day] if day else FileSource(self.config, self.date, role).days)
             for entry in self._finder.files(pattern, each)
         }
         entries = self._finder.files(self._pattern, day)
-        return [entry for entry in entries if not entry.url.startswith(store) and entry.url not in held_out]
+        entries = [entry for entry in entries if not entry.url.startswith(store)]
+        return [entry for entry in entries if os.path.realpath(entry.url) not in held_out] if held_out else entries

@@ -62,7 +62,7 @@ def _addresses(file: SourceFile, settings: ParseSettings, memory: Location) -> l
     except ImportError as error:  # The light wheel brings no readers.
         raise ConfigError(
             f"Planning reads {file.url} to find the images that it names ({error}). "
-            "Install the readers where the plan is made: pip install pyarrow numpy chardet google-crc32c"
+            "Install the readers where the plan is made: pip install pyarrow numpy google-crc32c"
         ) from None
 
     try:

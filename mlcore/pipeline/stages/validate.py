@@ -18,7 +18,7 @@ from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output
-from mlcore.validation.freshness import overdue_warning
+from mlcore.validation.freshness import require_fresh
 from mlcore.validation.summary import FAILED_SUMMARY, SUMMARY
 from mlcore.validation.verdicts import Rules
 
@@ -67,7 +67,7 @@ def validate(run: Run) -> Output[Validated]:
     inputs = Inputs.of(run.plan)
     outputs = run.workspace.outputs("validate", Validated)
     output = outputs.obtain(_key(run, inputs), lambda files: _make(run, inputs, files))
-    for warning in filter(None, [*output.value.warnings, output.value.overdue]):
+    for warning in output.value.warnings:
         log.warning("validate: %s", warning)
     return output
 
@@ -118,15 +118,14 @@ def _make(run: Run, inputs: Inputs, files: Location) -> Validated:
         summary.write(run.folder / FAILED_SUMMARY)
         raise DataError(outcome.stop_message(config, judged, newest, summary.anomalies))
     good = [each.partition.reading for each in judged if each.good]
+    if inputs.due:
+        require_fresh((day for each in good if each.parsed.role == "data" for day in each.parsed.days), inputs.due)
     (files / SCHEMA).write_bytes(schema.schema_text(columns, [reading.profile for reading in good], given).encode())
     summary.write(files / SUMMARY)
-    days = (day for reading in good if reading.parsed.role == "data" for day in reading.parsed.days)
-    overdue = overdue_warning(days, inputs.due) if inputs.due else None
     return Validated(
         partitions=[reading.parsed for reading in good],
         left_out=summary.left_out,
-        notes=[*summary.notes, overdue] if overdue else summary.notes,
-        overdue=overdue,
+        notes=summary.notes,
         warnings=warnings,
         partition_keys=list(dict.fromkeys([*inputs.partitions, *(each.reading.parsed.key for each in partitions)])),
         shard_keys=[shard.key for reading in good for shard in reading.parsed.shards if shard.key],

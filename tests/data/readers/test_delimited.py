@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mlcore.data.readers import delimited
+from mlcore.data.readers import delimited, streams
 from mlcore.data.readers import rows as limits
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import FilePiece
@@ -24,7 +24,8 @@ SPECTRUM = Path(os.environ.get("MLCORE_DATA", Path(__file__).parents[4] / "share
 FORMS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "big-endian UTF-16": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "doubled CR": CLEAN.replace("\n", "\r\r\n"),
     "bare CR": CLEAN.replace("\n", "\r"),
@@ -166,43 +167,27 @@ def test_a_file_that_is_cut_short_is_an_error_even_if_bad_rows_are_allowed(tmp_p
         read(saved(tmp_path, content), FEATURES, LENIENT)
 
 
-def test_one_stray_byte_does_not_garble_a_utf8_file(tmp_path):
-    found = read(saved(tmp_path, CLEAN.encode() + b"3,4,B\xe4r\n"), FEATURES, LENIENT)
-    assert (found.rows, [row.line for row in found.bad]) == (ROWS, [4])
-
-
-def test_another_encoding_has_to_be_named(tmp_path):
-    path = saved(tmp_path, "y,x,city\n1,2,Москва\n".encode("cp1251"))
-    with pytest.raises(DataError, match=r"line 2.*data.csv.encoding"):
-        read(path, FEATURES)
-    assert read(path, FEATURES, {"csv": {"encoding": "cp1251"}})["city"] == ["Москва"]
-
-
 @pytest.mark.parametrize("plain_rows", [0, 300])
-def test_an_assumed_encoding_is_shown_in_a_warning(tmp_path, monkeypatch, caplog, plain_rows):
+@pytest.mark.parametrize(("encoding", "city"), [("cp1252", "Köln"), ("iso8859_2", "Gdańsk"), ("shift_jis", "東京")])
+def test_another_encoding_stops_the_read_until_it_is_named(tmp_path, monkeypatch, encoding, city, plain_rows):
     monkeypatch.setattr(limits, "BLOCK_BYTES", 500)
-    path = saved(tmp_path, ("y,x,city\n" + "1,2,Rome\n" * plain_rows + "1,2,Gdańsk\n").encode("iso8859_2"))
-    assert read(path, FEATURES, {"csv": {"encoding": "iso8859_2"}})["city"][-1] == "Gdańsk"
-    assert "WARNING" not in caplog.text
-    read(path, FEATURES)
-    assert "Windows-1252: 'Gdañsk'. If that looks wrong, set `data.csv.encoding`" in caplog.text
+    monkeypatch.setattr(streams, "HEAD_BYTES", 500)
+    path = saved(tmp_path, ("y,x,city\n" + "1,2,Rome\n" * plain_rows + f"1,2,{city}").encode(encoding))
+    with pytest.raises(DataError, match=rf"line {plain_rows + 2}, is not utf-8.*`data.csv.encoding`.*`cp1252`"):
+        read(path, FEATURES, LENIENT)
+    assert read(path, FEATURES, {"csv": {"encoding": encoding}})["city"][-1] == city
 
 
-@pytest.mark.parametrize(("encoding", "city"), [("shift_jis", "東京"), ("gbk", "北京"), ("euc_kr", "서울")])
-def test_east_asian_text_is_never_guessed_in_silence(tmp_path, caplog, encoding, city):
-    path = saved(tmp_path, f"y,x,city\n1,2,{city}\n".encode(encoding))
-    try:
+def test_utf16_without_a_byte_order_mark_has_to_be_named(tmp_path):
+    path = saved(tmp_path, CLEAN.encode("utf-16-le"))
+    with pytest.raises(DataError, match=r"data\.csv\.encoding"):
         read(path, FEATURES)
-        said = caplog.text
-    except DataError as error:
-        said = str(error)
-    assert "data.csv.encoding" in said
-    assert read(path, FEATURES, {"csv": {"encoding": encoding}})["city"] == [city]
+    assert read(path, FEATURES, {"csv": {"encoding": "utf-16-le"}}).rows == ROWS
 
 
-def test_a_header_in_windows_1252_is_matched(tmp_path):
-    path = saved(tmp_path, "Übersicht\ny;größe\n1;2\n".encode("cp1252"))
-    assert read(path, {"größe": "number"}).rows == [{"y": 1, "größe": 2}]
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_overrides_the_setting(tmp_path, encoding):
+    assert read(saved(tmp_path, CLEAN.encode(encoding)), FEATURES, {"csv": {"encoding": "cp1252"}}).rows == ROWS
 
 
 def test_the_dialect_can_be_set(tmp_path):

@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from mlcore.data.readers.paths import Finder
-from mlcore.errors import DataError
+from mlcore.errors import DataError, StorageError
 from tests.data.readers.reading import saved
 
 
@@ -21,3 +23,37 @@ def test_a_table_with_a_log_is_not_read_as_a_folder(tmp_path, pattern, log, kind
     saved(tmp_path, "1", f"t/{log}")
     with pytest.raises(DataError, match=f"/t is an? {kind} table"):
         Finder().files(str(tmp_path / pattern))
+
+
+def found(folder, pattern):
+    return [entry.url.removeprefix(f"{folder}/") for entry in Finder().files(f"{folder}/{pattern}")]
+
+
+@pytest.mark.parametrize("pattern", ["day", "day/**/*.csv", "day/*/*.csv"])
+def test_linked_subfolders_are_read_and_no_file_twice(tmp_path, pattern):
+    saved(tmp_path, "1", "day/eu/a.csv")
+    saved(tmp_path, "1", "disk/a.csv")
+    for link, target in {"day/us": "disk", "day/also_eu": "day/eu", "day/eu/up": "."}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert found(tmp_path, pattern) == ["day/eu/a.csv", "day/us/a.csv"]
+
+    (tmp_path / "disk").rename(tmp_path / "unmounted")
+    with pytest.raises(StorageError, match=r"day/us is a link to .*disk, which is not there"):
+        found(tmp_path, pattern)
+
+
+@pytest.mark.parametrize("pattern", ["day", "day/**/*.csv", "day/*/*.csv"])
+def test_a_subfolder_that_cannot_be_listed_is_an_error_unless_it_is_skipped_anyway(tmp_path, monkeypatch, pattern):
+    def listdir(folder, listed=os.listdir):
+        """A folder's mode would not stop root."""
+        if folder.endswith(("/us", "/.Trash", "/lost+found")):
+            raise PermissionError(13, "Permission denied")
+        return listed(folder)
+
+    monkeypatch.setattr(os, "listdir", listdir)
+    for folder in ("eu", ".Trash", "lost+found"):
+        saved(tmp_path, "1", f"day/{folder}/a.csv")
+    assert found(tmp_path, pattern) == ["day/eu/a.csv"]
+    saved(tmp_path, "1", "day/us/a.csv")
+    with pytest.raises(StorageError, match=r"Cannot list .*day/us: Permission denied"):
+        found(tmp_path, pattern)

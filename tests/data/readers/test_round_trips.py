@@ -48,15 +48,11 @@ def check(rows, content, name, block):
     TABLES,
     CSV_FORMS,
     st.permutations(list(CELLS)),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
     CODECS,
     BLOCKS,
 )
 def test_delimited_text_reads_back_the_same(rows, form, order, encoding, codec, block):
-    if encoding == "cp1252":
-        # Few Western words have five accented letters in a row, or a pair of bytes that is also UTF-8.
-        spaced = str.maketrans({"é": "é_", "ß": "ß_"})
-        rows = [{name: v.translate(spaced) if isinstance(v, str) else v for name, v in row.items()} for row in rows]
     text = forms.delimited([{name: row[name] for name in order} for row in rows], **form)
     check(rows, forms.compressed(text.encode(encoding), codec), "rows.csv", block)
 

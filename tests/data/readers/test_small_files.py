@@ -25,7 +25,7 @@ def both_ways(paths, features=FEATURES, **settings):
             batches = list(batches)
         except DataError as error:
             return str(error), None
-        notes = [row for each in batches for row in each.bad], [each.warning for each in batches if each.warning]
+        notes = [row for each in batches for row in each.bad]
         rows = pa.concat_tables([each.table for each in batches]).to_pylist()
         return (rows, sum(each.dropped for each in batches), notes), len(batches)
 
