@@ -96,7 +96,7 @@ def stored_outputs(workspace: Workspace) -> list[StoredOutput]:
         used = _newest({path: entry for path, entry in files.items() if path != TRIMMED_MANIFEST} or files)
         needs = frozenset(OutputName("partition", key) for key in partitions)
         tensors = manifest.value.get("tensors", []) if manifest else []
-        needs |= {OutputName(ENCODER, each["encoder"]["weights"]) for each in tensors if "encoder" in each}
+        needs |= {OutputName(ENCODER, each["encoder"]["weights"]) for each in tensors if each.get("encoder")}
         needs |= {OutputName(DAY_SHARDS, key) for key in (manifest.value.get("shard_keys", []) if manifest else [])}
         work: frozenset[OutputName] = frozenset()
         if kind == "transform" and manifest and (choice := manifest.value.get("choice")):
