@@ -11,8 +11,6 @@ Fields = dict[str, Any]
 
 _UPGRADES: dict[tuple[int, str], Callable[[Fields], Fields]] = {
     (1, "Manifest"): lambda fields: fields | {"value_format": 1},
-    (1, "Reading"): lambda fields: fields | {"by_earlier_readers": True},
-    (1, "Validated"): lambda fields: fields | {"by_earlier_readers": True},
 }
 """By the format version that each starts from, and the class of the record that is read."""
 

@@ -47,7 +47,6 @@ class Validated(Record):
     """The outputs that hold the window's rows of a file with every day."""
     since: dt.date | None = None
     """The first day of that window."""
-    by_earlier_readers: bool = False
 
 
 class Distribution(Record):

@@ -2,10 +2,9 @@
 
 import datetime as dt
 import logging
-from collections.abc import Iterable
 
 from mlcore.data.ingest.profiles import ProfileSettings
-from mlcore.data.ingest.stored import READING, Reading, StoredPartition
+from mlcore.data.ingest.stored import Reading, StoredPartition
 from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.errors import MlcoreError, UserCodeError
@@ -36,36 +35,7 @@ def stored_partitions(
 ) -> list[StoredPartition]:
     """`date` is the run's day, on which an error in the user's reader is raised. Of a file that holds every day,
     only the shards from `since` on are listed.
-
-    A doubtful one is read again, as an export would read its values. It keeps its key if that changes nothing, since a
-    new key means a new training.
     """
-    found = _obtained(workspace, partitions, parsing, profiling, beam_args, date, since)
-    doubtful = {again(key): each.source for key, each in found.items() if each.reading.is_doubtful(parsing.csv.missing)}
-    fresh = _obtained(workspace, doubtful, parsing, profiling, beam_args, date, since) if doubtful else {}
-    pairs = ((old, fresh.get(again(key), old)) for key, old in found.items())
-    return [old if new.reading.agrees_with(old.reading) else new for old, new in pairs]
-
-
-def any_doubtful(workspace: Workspace, keys: Iterable[str], parsing: ParseSettings) -> bool:
-    found = filter(None, map(workspace.outputs("partition", ParsedPartition).find, keys))
-    return any(Reading.read(each.files / READING).is_doubtful(parsing.csv.missing) for each in found)
-
-
-def again(key: str) -> str:
-    """The key of what takes the place of an output that rests on a doubtful reading."""
-    return fingerprint(key, "read again")
-
-
-def _obtained(
-    workspace: Workspace,
-    partitions: dict[str, Partition],
-    parsing: ParseSettings,
-    profiling: ProfileSettings,
-    beam_args: list[str],
-    date: dt.date,
-    since: dt.date,
-) -> dict[str, StoredPartition]:
     from mlcore.data.ingest.day_shards import within_reach
     from mlcore.data.ingest.parsing import ingest
 
@@ -74,7 +44,7 @@ def _obtained(
     new = {key: partition for key, partition in partitions.items() if found[key] is None}
     log.info("validate: reading %d of %d partitions", len(new), len(found))
     read = ingest(workspace, new, parsing, profiling, beam_args, since) if new else {}
-    stored = {}
+    stored = []
     for key, partition in partitions.items():
         outcome = StoredPartition.of(partition, output) if (output := found[key]) else read[key]
         if isinstance(outcome, UserCodeError) and partition.date not in (None, date):
@@ -88,8 +58,8 @@ def _obtained(
         if reached is None:
             # It was read for a later window, or retention has removed its old days.
             wider = fingerprint(key, since)
-            reached = _obtained(workspace, {wider: partition}, parsing, profiling, beam_args, date, since)[wider]
-        stored[key] = reached
+            (reached,) = stored_partitions(workspace, {wider: partition}, parsing, profiling, beam_args, date, since)
+        stored.append(reached)
     return stored
 
 

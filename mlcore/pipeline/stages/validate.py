@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from mlcore.config import Pipeline
-from mlcore.data.ingest.partitions import again, any_doubtful, by_key, stored_partitions
+from mlcore.data.ingest.partitions import by_key, stored_partitions
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.readers.settings import ParseSettings, parse_settings
 from mlcore.errors import ConfigError, DataError
@@ -78,12 +78,9 @@ def validate_key(run: Run) -> str:
 
 def _key(run: Run, inputs: Inputs) -> str:
     found = run.workspace.outputs("validate", Validated).find(inputs.key)
-    outdated = (
-        found and found.value.by_earlier_readers and any_doubtful(run.workspace, inputs.partitions, inputs.parsing)
-    )
     if found and found.value.since and found.value.since > _first_day(run):
         return fingerprint(inputs.key, _first_day(run))
-    return again(inputs.key) if outdated else inputs.key
+    return inputs.key
 
 
 def _first_day(run: Run) -> dt.date:
