@@ -7,7 +7,7 @@ from typing import Any
 
 from mlcore.config import Pipeline, features, pipeline, yaml_text
 from mlcore.config.loading import Extending
-from mlcore.features.transform.labels import MAX_CLASSES
+from mlcore.tasks.classification import MAX_CLASSES
 
 DOCS = Path(__file__).parents[1] / "docs"
 INTRODUCTION = f"""# The pipeline file

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-TABLE_TASKS = ("binary", "multiclass", "regression")
 BINNED = "binned"
 """The architecture of the network in `auto`."""
 ANCHORED = "anchored"
@@ -13,7 +12,8 @@ ANCHORED = "anchored"
 class ModelType:
     learner: str
     """The import path of a `Learner` class."""
-    tasks: tuple[str, ...] = (*TABLE_TASKS, "forecast")
+    examples: tuple[str, ...] = ("rows", "windows")
+    """What it can learn from."""
     function: str | None = None
     """What `module_file` has to define. A module that does so gets this type by default."""
     forecaster: str | None = None
@@ -27,8 +27,8 @@ MODEL_TYPES = {
     "tfx": ModelType("mlcore.learners.tfx.learner:RunFnLearner", function="run_fn"),
     "custom": ModelType(_NETWORK, function="build_model"),
     "auto": ModelType("mlcore.learners.auto:AutoLearner", forecaster="mlcore.learners.forecast:AutoForecastLearner"),
-    "trees": ModelType("mlcore.learners.trees.learner:TreesLearner", TABLE_TASKS),
-    "network": ModelType(_NETWORK, TABLE_TASKS),
-    "gru": ModelType(_NETWORK, ("forecast",)),
-    "lstm": ModelType(_NETWORK, ("forecast",)),
+    "trees": ModelType("mlcore.learners.trees.learner:TreesLearner", ("rows",)),
+    "network": ModelType(_NETWORK, ("rows",)),
+    "gru": ModelType(_NETWORK, ("windows",)),
+    "lstm": ModelType(_NETWORK, ("windows",)),
 }

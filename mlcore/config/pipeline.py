@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
@@ -19,6 +19,7 @@ from mlcore.config.monitor import Monitor
 from mlcore.config.publish import Publish
 from mlcore.config.retention import Retention
 from mlcore.config.schedule import Schedule
+from mlcore.config.tasks import TASKS, TaskName, load_task
 from mlcore.config.training import Model, Select, Train
 from mlcore.config.transform import Transform
 from mlcore.config.tuning import Tune
@@ -26,7 +27,6 @@ from mlcore.config.validation import Validation
 from mlcore.errors import ConfigError
 
 MAX_FEATURES = 10_000
-Task = Literal["binary", "multiclass", "regression", "forecast"]
 Threshold = Annotated[
     Annotated[float, Field(ge=0, le=1), Tag("[number]")] | Annotated[ThresholdTarget, Tag("[target]")],
     Discriminator(lambda value: "[target]" if isinstance(value, dict | ThresholdTarget) else "[number]"),
@@ -51,7 +51,7 @@ class Pipeline(Section):
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)]
     """The DAG's id, and the pipeline's folder under `root`: letters, digits, `_`, `.` and `-`."""
-    task: Task
+    task: TaskName
     """What the model predicts."""
     label: Annotated[Names, Field(min_length=1)]
     """The column to predict. Regression and forecasts may list several."""
@@ -102,7 +102,12 @@ class Pipeline(Section):
 
     @property
     def classifies(self) -> bool:
-        return self.task in ("binary", "multiclass")
+        return bool(load_task(self.task).classifies)
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether an example is a window of a series, and not one row."""
+        return bool(load_task(self.task).has_windows)
 
     @property
     def derives_label(self) -> bool:
@@ -123,7 +128,7 @@ class Pipeline(Section):
 
     @property
     def splits_by_hash(self) -> bool:
-        too_few_days = self.data.window_days < 3 and not self.split.names_days and self.task != "forecast"
+        too_few_days = self.data.window_days < 3 and not self.split.names_days and not self.has_windows
         return self.split.names_shares or not self.has_days or too_few_days
 
     def model_type(self, defined: Collection[str], auto_by_default: bool = True) -> str:
@@ -138,7 +143,7 @@ class Pipeline(Section):
             if (function := MODEL_TYPES[named].function) and function not in defined:
                 raise ConfigError(f"model.type is {named}, so {self.module_file} needs {function}.")
             return named
-        network = "gru" if self.task == "forecast" else "network"
+        network = "gru" if self.has_windows else "network"
         built_in = "auto" if auto_by_default and self._suits_auto else network
         return next((name for name, each in MODEL_TYPES.items() if each.function in defined), built_in)
 
@@ -156,7 +161,7 @@ class Pipeline(Section):
             self.module_file,
         )
         is_table = any(each.type in ("number", "category", "tags", "timestamp") for each in self.features.values())
-        return (is_table or self.task == "forecast") and not any(for_network)
+        return (is_table or self.has_windows) and not any(for_network)
 
     def placement(self, stage: str) -> Placement:
         """The settings of `stages.<stage>` over those of `stages.default`."""
@@ -167,7 +172,7 @@ class Pipeline(Section):
     @model_validator(mode="before")
     @classmethod
     def _sole_timestamp_orders_a_forecast(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("task") != "forecast":
+        if not isinstance(given, dict) or "forecast" not in given:
             return given
         data, features = given.get("data"), given.get("features")
         if not isinstance(data, dict) or not isinstance(features, dict) or data.get("time_column"):
@@ -176,30 +181,31 @@ class Pipeline(Section):
         return given | {"data": data | {"time_column": times[0]}} if len(times) == 1 else given
 
     @model_validator(mode="after")
+    def _suits_the_task(self) -> Self:
+        tasks = {name: load_task(name) for name in TASKS}
+        for key, value in self:
+            owners = [name for name, task in tasks.items() if key in task.settings]
+            # Any task may spell out the usual threshold.
+            if owners and self.task not in owners and value and value != 0.5:
+                raise ValueError(f"{key}: only a {' or '.join(owners)} task has it; change the task or remove it")
+        tasks[self.task].check(self)
+        return self
+
+    @model_validator(mode="after")
     def _consistent(self) -> Self:
-        forecasts = self.task == "forecast"
+        examples = "windows" if self.has_windows else "rows"
         leaked = [name for name in self.label if name in self.features and not self.derives_label]
         kind = MODEL_TYPES.get(self.model.type or "")
-        fitting = [name for name, each in MODEL_TYPES.items() if self.task in each.tasks and not each.function]
+        fitting = [name for name, each in MODEL_TYPES.items() if examples in each.examples and not each.function]
         faults = [
-            (self.classifies and len(self.label) > 1, f"label: a {self.task} task has one label; keep one"),
             (len(set(self.label)) < len(self.label), "label: a column is listed twice; list it once"),
-            (leaked and not forecasts, f"features: {leaked} is the label; remove it from the features"),
+            (leaked and not self.has_windows, f"features: {leaked} is the label; remove it from the features"),
             (self.weight in self.label, "weight: the label cannot be the weight; name another column"),
             (self.weight in self.features, f"weight: {self.weight!r} is no serving input; remove it from features"),
-            (self.positive_label and self.task != "binary", "positive_label: only a binary task has one; remove it"),
-            (
-                self.threshold not in (None, 0.5) and self.task != "binary",
-                "threshold: only a binary task has one; remove it",
-            ),
             (
                 isinstance(self.threshold, ThresholdTarget) and 0 in (self.split.eval, self.split.eval_days),
                 "threshold: a target is fitted on the eval split, which is switched off; give a number",
             ),
-            (forecasts and not self.forecast, "forecast: missing; add `forecast: {input_window: ..., horizon: ...}`"),
-            (self.forecast and not forecasts, "forecast: needs `task: forecast`; change the task or remove it"),
-            (forecasts and self.derives_label, "label_inputs: a forecast reads its label's history; remove it"),
-            (forecasts and self.has_encoders, "features: a forecast takes no `encoder`; remove it"),
             (
                 any(each.encoder for each in (self.label_inputs or {}).values()),
                 "label_inputs: only a feature takes an `encoder`; remove it",
@@ -208,9 +214,8 @@ class Pipeline(Section):
                 self.fine_tunes and self.model.type == "trees",
                 "model.type: `trees` has no network to fine-tune an encoder in; use auto, or remove `fine_tune`",
             ),
-            (forecasts and self.split.names_shares, "split: a forecast is split by time; use eval_days and test_days"),
             (
-                kind and self.task not in kind.tasks,
+                kind and examples not in kind.examples,
                 f"model.type: {self.model.type} cannot learn a {self.task} task; use {' or '.join(fitting)}",
             ),
             (
@@ -229,8 +234,6 @@ class Pipeline(Section):
         for found, message in faults:
             if found:
                 raise ValueError(message)
-        if self.forecast and (fault := self.forecast.fault(self.features, self.label, self.data.time_column)):
-            raise ValueError(fault)
         for stage in STAGES if self.stages else ():
             if fault := self.placement(stage).launcher_settings.fault(self.root):
                 raise ValueError(f"stages.{stage}: {fault}")

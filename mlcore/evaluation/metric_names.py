@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from mlcore.config import Pipeline
-from mlcore.config.pipeline import Task
 from mlcore.errors import ConfigError
 from mlcore.records.model import LabelSpec
 
 Direction = Literal["min", "max"]
 
-METRICS: dict[Task, tuple[str, ...]] = {
+METRICS: dict[str, tuple[str, ...]] = {
     "binary": ("auc", "pr_auc", "log_loss", "accuracy", "precision", "recall"),
     "multiclass": ("accuracy", "log_loss"),
     "regression": ("rmse", "mae", "r2"),
@@ -56,7 +55,7 @@ def default_metric(label: LabelSpec) -> str:
     return "rmse" if label.point == "mean" else METRICS[label.task][0]
 
 
-def metrics_of(task: Task, quantiles: Sequence[float]) -> tuple[str, ...]:
+def metrics_of(task: str, quantiles: Sequence[float]) -> tuple[str, ...]:
     """A band needs two quantiles."""
     return (*METRICS[task], *OF_QUANTILES[: 3 if len(quantiles) > 1 else len(quantiles)])
 

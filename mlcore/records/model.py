@@ -1,12 +1,11 @@
 """What a model takes and what it predicts."""
 
-import math
 import re
 from typing import Literal
 
 from mlcore.config.data import Csv
 from mlcore.config.features import FeatureType
-from mlcore.config.pipeline import Task
+from mlcore.config.tasks import TaskName, load_task
 from mlcore.records.base import Record
 from mlcore.records.data import Windowing
 from mlcore.records.encoders import EncoderSpec
@@ -71,7 +70,7 @@ class TensorSpec(Record):
 class LabelSpec(Record):
     """The label, as the training split showed it."""
 
-    task: Task
+    task: TaskName
     names: list[str]
     classes: list[str] = []
     """In the order of `probabilities`. For a binary task: the negative class, then the positive."""
@@ -98,7 +97,7 @@ class LabelSpec(Record):
     @property
     def units(self) -> int:
         """How many numbers a model computes for each example."""
-        return len(self.classes) if self.task == "multiclass" else math.prod(self.shape) * (1 + len(self.levels))
+        return int(load_task(self.task)(self).units)
 
     @property
     def numbered(self) -> bool:

@@ -7,9 +7,9 @@ from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names, gate_metric
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scored import Scored
-from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.records.model import LabelSpec
 from mlcore.serving.export.bands import fit_band_factors
+from mlcore.tasks import task_of
 from tests.series import Parsed, counting, lists, settings_of
 
 LABEL = LabelSpec(task="forecast", names=["y"], shape=[2, 1], quantiles=[0.1, 0.9])
@@ -51,7 +51,7 @@ def test_a_metric_of_quantiles_asks_for_some():
 
 @pytest.mark.parametrize(("point", "best"), [("median", 0), ("mean", 1)])
 def test_the_loss_is_least_at_the_point_that_was_asked_for(point, best):
-    head = ForecastHead(LabelSpec(task="forecast", names=["y"], shape=[5, 1], point=point))
+    head = task_of(LabelSpec(task="forecast", names=["y"], shape=[5, 1], point=point))
     sold, ones = np.float32([0, 0, 0, 0, 5]).reshape(1, 5, 1), np.ones((1, 1), np.float32)
     assert (
         np.argmin([head.losses((np.full((1, 5), each, np.float32), ones * 0, ones), sold)[0] for each in range(3)])

@@ -11,7 +11,7 @@ def test_one_module_and_one_line_add_a_learner(tmp_path, monkeypatch):
     file = write_project(tmp_path, model={"type": "shares"}, split={"eval_days": 1, "test_days": 1})
     with pytest.raises(ConfigError, match="'shares' is not valid"):
         mlcore.load_config(file)
-    monkeypatch.setitem(MODEL_TYPES, "shares", ModelType("tests.learners.class_shares:SharesLearner", ("binary",)))
+    monkeypatch.setitem(MODEL_TYPES, "shares", ModelType("tests.learners.class_shares:SharesLearner", ("rows",)))
 
     result = mlcore.run(file, LAST_DAY, skip_gate=True)
 

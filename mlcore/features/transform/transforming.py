@@ -19,7 +19,6 @@ from mlcore.features.transform.anchors import AnchorEncoder
 from mlcore.features.transform.encoders import Encoder, TableEncoder
 from mlcore.features.transform.files import WEIGHT, write_examples
 from mlcore.features.transform.graph import load_graph, with_derived_label
-from mlcore.features.transform.labels import LabelTally, label_spec, tally, zero_warnings
 from mlcore.features.transform.summaries import summary_of
 from mlcore.features.transform.window_counts import take_census
 from mlcore.records.analysis import Summary
@@ -29,6 +28,8 @@ from mlcore.records.model import TensorSpec
 from mlcore.records.training import ExampleFile, Transformed
 from mlcore.storage import Location, locate
 from mlcore.storage.outputs import Output
+from mlcore.tasks import task_class, task_of
+from mlcore.tasks.base import LabelTally
 
 log = logging.getLogger(__name__)
 _MOST_REPEATS, _ENOUGH_DISTINCT = 3, 100_000
@@ -95,7 +96,8 @@ def assembled(
         log.info("transform: %s", note)
     log.info("transform: %s", ", ".join(f"{count:,} {split}" for split, count in rows.items()))
     tallies = [each.label for each in trained_on if each.label]
-    label, warnings = label_spec(config, tallies), zero_warnings(config, tallies)
+    label = task_class(config.task).label_spec(config, tallies)
+    warnings = task_of(label).label_warnings(tallies)
     for warning in warnings:
         log.warning("transform: %s", warning)
     return Transformed(
@@ -117,7 +119,8 @@ def transform_again(encoder: Encoder, splits: Splits, earlier: Output[Transforme
     copy_graph(earlier.files, folder)
     pieces = _apply_to(encoder, config, {"train": splits.pieces("train")}, folder)
     applied = [each for _, each in pieces if each.file.rows]
-    files, label = [each.file for each in applied], label_spec(config, [each.label for each in applied if each.label])
+    files = [each.file for each in applied]
+    label = task_class(config.task).label_spec(config, [each.label for each in applied if each.label])
     rows = sum(file.rows for file in files)
     changes = {
         "mean_weight": sum(each.weight for each in applied) / rows,
@@ -164,7 +167,7 @@ def apply_graph(
         if isinstance(encoder, TableEncoder):
             tensors |= encoder.looked_up(table)
         weights = table[config.weight].fill_null(1).to_numpy() if config.weight else np.ones(file.rows)
-        tallied = tally(config, table[TARGET], weights) if task.for_training else None
+        tallied = task_class(config.task).tally(config, table[TARGET], weights) if task.for_training else None
         if task.for_training and isinstance(encoder, AnchorEncoder):
             weights = weights * encoder.emphasis(table, outputs)
         # Files of several nights are read together, and a graph's outputs come in another order in each process.

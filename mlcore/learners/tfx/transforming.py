@@ -17,7 +17,6 @@ from mlcore.data.ingest.splits import Splits
 from mlcore.data.ingest.tf_examples import feature_batch
 from mlcore.features.transform.analysis import run_analysers
 from mlcore.features.transform.encoders import inputs_of
-from mlcore.features.transform.labels import MAX_CLASSES, LabelTally, label_spec, tally
 from mlcore.features.transform.transforming import require_examples
 from mlcore.learners.tfx import graph, schema
 from mlcore.learners.tfx.module import TrainerModule
@@ -27,6 +26,9 @@ from mlcore.records.data import SPLITS, SplitName
 from mlcore.records.model import LabelSpec, ValueType
 from mlcore.records.training import ExampleFile, Transformed
 from mlcore.storage import Location, locate
+from mlcore.tasks import task_class
+from mlcore.tasks.base import LabelTally
+from mlcore.tasks.classification import MAX_CLASSES
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +105,7 @@ def transform_module(
         rows={**rows, "dropped": dropped},
         inputs=inputs_of(config),
         tensors=[],
-        label=label_spec(config, [counted for each in written for counted in each.tallies]),
+        label=task_class(config.task).label_spec(config, [counted for each in written for counted in each.tallies]),
         class_ids=dict(sorted(pairs)) if len(dict(pairs)) == len(pairs) else {},
     )
 
@@ -167,7 +169,7 @@ def _write(task: _Task) -> dict[str, Any]:
 
 def _learn_label(config: Pipeline, table: pa.Table, outputs: pa.RecordBatch | None, seen: _Seen) -> None:
     weights = table[config.weight].fill_null(1).to_numpy() if config.weight else np.ones(table.num_rows)
-    seen.tallies.append(tally(config, table[TARGET], weights))
+    seen.tallies.append(task_class(config.task).tally(config, table[TARGET], weights))
     if outputs is None or not config.classifies:
         return
     # A module that passes the label through a vocabulary orders its output by that. `_xf` is TFX's usual suffix.

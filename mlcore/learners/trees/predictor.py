@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from mlcore.environment import heavy_imports
-from mlcore.learners.network.models.heads import head_of
 from mlcore.learners.trees.compiled import CompiledForest
 from mlcore.learners.trees.forest import Forest
 from mlcore.records.model import TensorSpec
 from mlcore.records.training import Transformed
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -41,7 +41,7 @@ class Trees:
     is_custom = False
 
     def __init__(self, forest: Forest, data: Transformed) -> None:
-        self._columns, self._head = Columns(data.tensors), head_of(data.label)
+        self._columns, self._head = Columns(data.tensors), task_of(data.label)
         self.state = CompiledForest(forest)
 
     def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from mlcore.data.columns.declared import TARGET
 from mlcore.environment import heavy_imports
 from mlcore.records.model import LabelSpec
+from mlcore.tasks.forecast import floor_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -74,10 +75,3 @@ def _parts(label: LabelSpec, predictor: Any, tensors: Mapping[str, tf.Tensor], p
 def _stretched(factors: Any, learned: Any, median: Any, floor: Any) -> tf.Tensor:
     """A quantile of 0 stays 0: a little more would leave out every step without a sale."""
     return tf.where(learned <= floor, floor, tf.maximum(median + factors * (learned - median), floor))
-
-
-def floor_of(label: LabelSpec, lowest: tf.Tensor | None = None) -> tf.Tensor:
-    """[batch, 1, labels]: 0 where neither training nor the window has had a negative value, and else no bound."""
-    if lowest is None or not label.never_negative:
-        return tf.fill((1, 1, 1), tf.float32.min)
-    return tf.where((lowest >= 0) & label.never_negative, 0.0, tf.float32.min)[:, None]

@@ -14,6 +14,7 @@ from mlcore.features.transform.graph import Graph
 from mlcore.features.transform.raw import blank
 from mlcore.records.model import InputSpec, ModelSpec
 from mlcore.serving.export.bands import served_quantiles
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -73,7 +74,7 @@ def write_model(
         tensors = graph(given, graph_inputs)
         for feature, (name, encoder) in encoders.items():
             tensors[name] = embedded[feature] if embedded else encoder.embed(given[feature])
-        outputs = _named_outputs(spec, predictor.outputs(tensors))
+        outputs = task_of(spec.label).named_outputs(predictor.outputs(tensors), spec.threshold)
         if spec.label.quantiles:
             outputs["quantiles"] = served_quantiles(spec.label, predictor, tensors, outputs["prediction"])
         return outputs
@@ -108,7 +109,7 @@ def write_model(
             input_signature=[raw_specs, shapes],
             autograph=predictor.is_custom,
         )
-    raw_names = ["serving_default", *(["serving_raw"] if spec.label.task == "forecast" else [])]
+    raw_names = ["serving_default", *(["serving_raw"] if task_of(spec.label).has_windows else [])]
     signatures = {**dict.fromkeys(raw_names, predict), "serving_examples": from_examples}
     tf.saved_model.save(
         module, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -128,19 +129,6 @@ def _as_read(spec: ModelSpec, request: Mapping[str, tf.Tensor]) -> dict[str, tf.
         values = tensors_of(kind).from_request(tf.stack([request[name] for name in names]), spec.spelling)
         read.update(zip(names, tf.unstack(values), strict=True))
     return read
-
-
-def _named_outputs(spec: ModelSpec, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
-    label = spec.label
-    if not label.classes:
-        return {"prediction": outputs}
-    if label.task == "binary":
-        probability = outputs[:, 1]
-        chosen = tf.cast(probability >= spec.threshold, tf.int32)
-    else:
-        probability, chosen = tf.reduce_max(outputs, axis=1), tf.argmax(outputs, axis=1)
-    classes = tf.constant(list(map(int, label.classes)), tf.int64) if label.numbered else tf.constant(label.classes)
-    return {"prediction": tf.gather(classes, chosen), "probability": probability, "probabilities": outputs}
 
 
 def _shape(spec: InputSpec) -> list[int | None]:

@@ -7,6 +7,7 @@ from mlcore.config import Pipeline
 from mlcore.config.model_types import ANCHORED, BINNED
 from mlcore.records.data import SplitRule
 from mlcore.records.design import Defaults, Design
+from mlcore.tasks import task_class
 
 if TYPE_CHECKING:
     from mlcore.features.transform.encoders import Encoder
@@ -36,4 +37,4 @@ def architecture(task: str, network_type: str = "") -> Architecture:
         return binned
     if network_type == ANCHORED:
         return anchored
-    return forecast if task == "forecast" else tabular
+    return forecast if task_class(task).has_windows else tabular

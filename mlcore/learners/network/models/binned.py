@@ -12,6 +12,7 @@ from mlcore.learners.network.models.dropout import Dropout
 from mlcore.learners.network.models.heads import Head, MembersHead
 from mlcore.learners.network.models.inputs import ModelInputs
 from mlcore.records.design import Defaults, Design
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import keras
@@ -47,7 +48,7 @@ def build(inputs: ModelInputs, design: Design) -> keras.Model:
         logs = inputs.inputs.get("numbers_log", scores)
         parts.append(codes(inputs.inputs[raw.name], scores, logs if logs.shape == scores.shape else scores))
     features = keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
-    prior = keras.initializers.Constant(tabular.prior(design))
+    prior = keras.initializers.Constant(task_of(design.label).initial_bias)
     linear = keras.layers.Dense(inputs.units, kernel_initializer="zeros", bias_initializer=prior)
     if not design.hidden_units:
         return keras.Model(inputs.inputs, linear(Dropout(design.dropout)(features))[:, None])

@@ -9,10 +9,10 @@ import numpy as np
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.learners.network.models.dropout import Dropout
-from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.learners.network.models.inputs import ModelInputs
 from mlcore.records.data import SplitRule, Windowing
 from mlcore.records.design import Defaults, Design
+from mlcore.tasks import Task, task_of
 
 with heavy_imports():
     import keras
@@ -39,8 +39,8 @@ def defaults(config: Pipeline) -> Defaults:
     return Defaults(hidden_units=[32], dropout=0.1, learning_rate=3e-3, steps=1500, max_batch_size=128)
 
 
-def head(design: Design) -> ForecastHead:
-    return ForecastHead(design.label)
+def head(design: Design) -> Task:
+    return task_of(design.label)
 
 
 def build(inputs: ModelInputs, design: Design) -> keras.Model:

@@ -9,7 +9,6 @@ from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.encoded import TunedEncoder
-from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.learners.network.models.heads import StudentHead
 from mlcore.learners.network.models.inputs import ModelInputs, embedding_name
 from mlcore.records.design import Design
@@ -57,7 +56,6 @@ class Network:
         return self.head.outputs(self.raw(tensors, training=False))
 
     def quantiles(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        assert isinstance(self.head, ForecastHead)
         return self.head.quantiles(self.raw(tensors, training=False))
 
     @property

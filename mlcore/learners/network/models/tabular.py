@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.learners.network.models.dropout import Dropout
-from mlcore.learners.network.models.heads import Head, head_of
+from mlcore.learners.network.models.heads import Head
 from mlcore.learners.network.models.inputs import ModelInputs
 from mlcore.records.data import SplitRule
 from mlcore.records.design import LABEL, Defaults, Design
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import keras
@@ -46,7 +45,8 @@ def defaults(config: Pipeline) -> Defaults:
 
 
 def head(design: Design) -> Head:
-    return head_of(design.label, design.scaling.get(LABEL))
+    scaling = design.scaling.get(LABEL)
+    return task_of(design.label.model_copy(update=scaling.model_dump()) if scaling else design.label)
 
 
 def build(inputs: ModelInputs, design: Design) -> keras.Model:
@@ -61,7 +61,7 @@ def build(inputs: ModelInputs, design: Design) -> keras.Model:
             total += keras.layers.Dense(width, use_bias=False, kernel_initializer="zeros")(aid)
         return total
 
-    start = keras.initializers.Constant(prior(design))
+    start = keras.initializers.Constant(task_of(design.label).initial_bias)
     if not design.hidden_units:
         features = Dropout(design.dropout)(features)
         return keras.Model(inputs.inputs, layer(inputs.units, "glorot_uniform", start))
@@ -70,11 +70,3 @@ def build(inputs: ModelInputs, design: Design) -> keras.Model:
         hidden = keras.layers.Dense(width, activation="relu")(Dropout(design.dropout)(hidden))
     deep = keras.layers.Dense(inputs.units, use_bias=False)(Dropout(design.dropout)(hidden))
     return keras.Model(inputs.inputs, deep + layer(inputs.units, "zeros", start))
-
-
-def prior(design: Design) -> float:
-    """Starting from the positive class's log odds saves a rare event's first epochs."""
-    if design.label.task != "binary":
-        return 0.0
-    negative, positive = np.clip(design.label.shares, 1e-6, 1)
-    return float(np.log(positive / negative))

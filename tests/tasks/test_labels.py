@@ -5,13 +5,16 @@ import pytest
 from mlcore.config import Pipeline
 from mlcore.data.ingest.pieces import as_lists
 from mlcore.errors import DataError
-from mlcore.features.transform.labels import label_spec, tally
+from mlcore.tasks import task_class
 from tests.pipelines import SETTINGS
 
 
 def spec_of(*pieces, **settings):
     config = Pipeline(**{**SETTINGS, **settings})
-    return label_spec(config, [tally(config, pa.chunked_array([piece]), np.ones(len(piece))) for piece in pieces])
+    task = task_class(config.task)
+    return task.label_spec(
+        config, [task.tally(config, pa.chunked_array([piece]), np.ones(len(piece))) for piece in pieces]
+    )
 
 
 def test_spellings_of_true_are_one_class_named_as_most_rows_spell_it():

@@ -1,0 +1,207 @@
+"""The interface of a task, in the order in which a run asks it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mlcore.config import Pipeline
+from mlcore.records.base import Record
+from mlcore.records.evaluation import Curves
+from mlcore.records.model import LabelSpec
+from mlcore.tasks.libraries import np, pa, tf
+from mlcore.tasks.metric import Metric
+from mlcore.tasks.scored import Scored
+
+
+class LabelTally(Record):
+    """What one piece of the training split shows of the label."""
+
+    rows: int
+    classes: dict[str, float] = {}
+    """The weight of each."""
+    weight: list[float] = []
+    mean: list[float] = []
+    variance: list[float] = []
+    lowest: list[float] = []
+    zeros: list[float] = []
+    """The weight of the values that are 0."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """Class methods answer from the settings alone. An instance also knows the label as training found it."""
+
+    label: LabelSpec
+
+    label_type: ClassVar[str]
+    """The column type as which the label is read."""
+    metrics: ClassVar[Mapping[str, Metric]]
+    loss_metric: ClassVar[str]
+    """Defined on any rows, and better when lower. It is compared where the gate's own metric is undefined."""
+    main_output: ClassVar[str] = "prediction"
+    """The served output that metrics take."""
+    settings: ClassVar[tuple[str, ...]] = ()
+    """The top-level settings that only some tasks have."""
+    classifies: ClassVar[bool] = False
+    """Whether a target is the index of one class, and the outputs are the classes' probabilities."""
+    has_windows: ClassVar[bool] = False
+    """Whether an example is a window of a series, and not one row."""
+    blend_prior: ClassVar[float] = 0
+    """How strongly a blend's weights are drawn towards equal ones, however many examples the eval split has."""
+    student_temperature: ClassVar[float] = 1
+    """How much a student softens its teacher's probabilities."""
+
+    # Settings and labels
+
+    @classmethod
+    def check(cls, config: Pipeline) -> None:
+        """Raise a ValueError for settings that do not suit the task."""
+        return
+
+    @classmethod
+    def metric_names(cls, quantiles: Sequence[float]) -> list[str]:
+        """The metrics of a model with these quantiles."""
+        return list(cls.metrics)
+
+    @classmethod
+    def means_no_label(cls, config: Pipeline, marker: str) -> bool:
+        """Whether a label that is read as text is missing if it equals this marker of missing numbers, such as `na`."""
+        return False
+
+    @classmethod
+    def spelling(cls, value: str) -> str:
+        """The one form of a label's text by which validation counts it."""
+        return value
+
+    @classmethod
+    @abstractmethod
+    def target_column(cls, config: Pipeline, table: pa.Table) -> pa.Array | pa.ChunkedArray:
+        """What each parsed row should predict."""
+
+    @classmethod
+    @abstractmethod
+    def tally(cls, config: Pipeline, column: pa.ChunkedArray, weights: np.ndarray) -> LabelTally: ...
+
+    @classmethod
+    @abstractmethod
+    def label_spec(cls, config: Pipeline, tallies: Sequence[LabelTally]) -> LabelSpec:
+        """Raises a DataError for labels that cannot be learned."""
+
+    def label_warnings(self, tallies: Sequence[LabelTally]) -> list[str]:
+        return []
+
+    @abstractmethod
+    def targets(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """A target column as the array of [rows, *label.shape] that losses and metrics take."""
+
+    # Learning
+
+    @property
+    @abstractmethod
+    def units(self) -> int:
+        """How many raw outputs a model computes for each example."""
+
+    @property
+    def initial_bias(self) -> float:
+        """Of a network's raw outputs."""
+        return 0.0
+
+    @abstractmethod
+    def losses(self, raw: Any, targets: tf.Tensor) -> tf.Tensor:
+        """One for each example, from a network's raw outputs."""
+
+    @abstractmethod
+    def outputs(self, raw: Any) -> tf.Tensor:
+        """What raw outputs stand for: probabilities [batch, classes], or values in the label's own units."""
+
+    def quantiles(self, raw: Any) -> tf.Tensor:
+        """[batch, *label.shape, levels], in order, and before any calibration. Asked only if the label has some."""
+        raise NotImplementedError
+
+    @property
+    @abstractmethod
+    def tree_objective(self) -> dict[str, Any]:
+        """LightGBM's options, under which the trees' raw scores mean the same as a network's."""
+
+    @abstractmethod
+    def tree_targets(self, targets: np.ndarray) -> np.ndarray:
+        """[rows, boosters], with NaN for what is unknown."""
+
+    @abstractmethod
+    def blend_terms(self, scored: Scored) -> np.ndarray:
+        """All that `blend_losses` needs of each example, in a form that averages as the outputs do."""
+
+    @abstractmethod
+    def blend_losses(self, terms: np.ndarray) -> np.ndarray:
+        """One for each example."""
+
+    # Serving
+
+    def named_outputs(self, outputs: tf.Tensor, threshold: float) -> dict[str, tf.Tensor]:
+        """What the SavedModel returns."""
+        return {"prediction": outputs}
+
+    @property
+    @abstractmethod
+    def column_types(self) -> dict[str, pa.DataType]:
+        """Of the columns that a prediction adds to a row."""
+
+    @abstractmethod
+    def columns(self, named: Mapping[str, np.ndarray]) -> list[pa.Array]:
+        """Those columns, from what the SavedModel returned."""
+
+    # Evaluation
+
+    @property
+    def main_metric(self) -> str:
+        return next(iter(self.metrics))
+
+    @property
+    def default_metric(self) -> str:
+        """For selection and the gate. It is the main one, unless that would mislead on this label."""
+        return self.main_metric
+
+    @abstractmethod
+    def trivial(self, scored: Scored) -> tuple[str, Scored]:
+        """The name of a predictor that has learned nothing, and its outputs on the same rows."""
+
+    def condensed(self, scored: Scored) -> Scored:
+        return scored
+
+    def predictions(self, scored: Scored) -> np.ndarray:
+        """What a metric of the user's own gets."""
+        return scored.outputs
+
+    def class_rows(self, scored: Scored) -> np.ndarray | None:
+        """The rows of each class, if a comparison needs enough of every one."""
+        return None
+
+    def mismatch(self, ours: np.ndarray, theirs: Scored) -> str | None:
+        """Why an earlier model of this task predicts something else, given both models' targets for the same rows."""
+        return None
+
+    def new_label_notes(self, counts: Counter[str]) -> list[str]:
+        """On the test split's classes that training never saw. Raises a DataError if they show bad data."""
+        return []
+
+    def outcomes(self, scored: Scored) -> Counter[Any]:
+        """Counts that the plots need of all rows."""
+        return Counter()
+
+    @abstractmethod
+    def plots(self, candidate: Scored, baseline: Scored | None, outcomes: Counter[Any]) -> Curves:
+        """The few points that the report draws. The rows may be a sample."""
+
+    # Monitoring
+
+    def summary(self, outputs: np.ndarray) -> np.ndarray:
+        """One number for each row, whose distribution is watched for drift."""
+        return np.asarray(outputs.reshape(len(outputs), -1).mean(axis=1))
+
+    def reliability(self, scored: Scored) -> dict[str, Any]:
+        """The fields of a `MonitoredDay` that say how far the model's confidence can be trusted."""
+        return {}

@@ -1,0 +1,53 @@
+"""The loss and the metrics of predicted quantiles, for any task whose label is a number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mlcore.tasks.libraries import np, tf
+from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
+from mlcore.tasks.scored import Scored
+
+
+def pinball_losses(above: tf.Tensor, levels: Sequence[float]) -> tf.Tensor:
+    """`above` is how far each value lies above each of its quantiles, which are the last dimension."""
+    shares = np.array(levels, np.float32)
+    return tf.reduce_mean(tf.maximum(shares * above, (shares - 1) * above), axis=-1)
+
+
+def _terms(term: Callable[[np.ndarray, np.ndarray], np.ndarray], scored: Scored) -> list[np.ndarray]:
+    """`term` gets how far each value lies above each of its quantiles, and their levels."""
+    targets = scored.by_label(scored.targets)
+    if scored.quantiles is None:
+        return [np.zeros(targets[:, 0].shape)] * 2
+    values = term(targets[..., None] - scored.quantiles.reshape(*targets.shape, -1), np.array(scored.label.quantiles))
+    return [np.where(np.isfinite(targets), values, 0).sum(axis=1), np.isfinite(targets).sum(axis=1)]
+
+
+def _pinball(above: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.asarray(np.maximum(levels * above, (levels - 1) * above).mean(axis=-1))
+
+
+def _in_band(above: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.asarray((above[..., 0] >= 0) & (above[..., -1] <= 0))
+
+
+def _over_nominal(above: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.asarray(_in_band(above, levels) - np.ptp(levels))
+
+
+QUANTILE_METRICS = {
+    "quantile_loss": Metric("min", partial(_terms, _pinball), mean_over_labels, suits_trivial=False),
+    "coverage": Metric(
+        None, partial(_terms, _in_band), mean_over_labels, distance="coverage_error", suits_trivial=False
+    ),
+    "coverage_error": Metric(
+        "min", partial(_terms, _over_nominal), distance_from_zero, tolerance=0.02, suits_trivial=False
+    ),
+}
+
+
+def lacking_metrics(quantiles: Sequence[float]) -> list[str]:
+    """Those that a model with these quantiles does not have. A band needs two."""
+    return [] if len(quantiles) > 1 else list(QUANTILE_METRICS)[len(quantiles) :]

@@ -1,0 +1,109 @@
+"""One model's outputs beside the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from mlcore.config.tasks import load_task
+from mlcore.records.model import LabelSpec
+from mlcore.tasks.libraries import np
+
+if TYPE_CHECKING:
+    from mlcore.tasks.base import Task
+
+UserMetric = Callable[["np.ndarray", "np.ndarray", "np.ndarray"], float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    label: LabelSpec
+    targets: np.ndarray
+    """Class indices, with -1 for a class that the model never saw; or values, with NaN for one that is unknown."""
+    outputs: np.ndarray
+    """Class probabilities [n, classes], or values [n, *label.shape]; or what `Task.condensed` has kept of them."""
+    weights: np.ndarray | None = None
+    threshold: float = 0.5
+    naive: np.ndarray | None = None
+    """The seasonal naive forecast, shaped like `outputs`."""
+    extra: Mapping[str, UserMetric] = field(default_factory=dict)
+    """The user's own metrics."""
+    statistical: np.ndarray | None = None
+    """The statistical baseline's forecast, shaped like `outputs`."""
+    scales: np.ndarray | None = None
+    """[n, labels]: the unit of MASE."""
+    quantiles: np.ndarray | None = None
+    """[n, horizon, labels, quantiles]."""
+    centre: list[float] | None = None
+    """What r2 measures each label from, where its sums have to merge with others. Default: the rows' mean."""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def task(self) -> Task:
+        return cast("Task", load_task(self.label.task)(self.label))
+
+    @property
+    def _arrays(self) -> list[str]:
+        return [name for name, each in vars(self).items() if isinstance(each, np.ndarray)]
+
+    @property
+    def classifies(self) -> bool:
+        return self.task.classifies
+
+    @property
+    def is_condensed(self) -> bool:
+        return self.outputs.dtype.names is not None
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else np.asarray(self.weights, np.float64)
+
+    @property
+    def likelihood(self) -> np.ndarray:
+        """The probability that a classifier gave to each row's true class."""
+        if self.is_condensed:
+            return self.outputs["likelihood"]
+        targets = self.targets.astype(np.intp)
+        return np.where(targets < 0, 0, self.outputs[np.arange(len(self)), targets])
+
+    @property
+    def finite(self) -> np.ndarray:
+        """For each row, whether all its outputs are finite."""
+        values = self.likelihood if self.is_condensed else self.outputs
+        if self.quantiles is not None:
+            values = np.concatenate([values[..., None], self.quantiles], axis=-1)
+        return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
+
+    def by_label(self, values: np.ndarray) -> np.ndarray:
+        """Numeric targets or outputs as [rows, steps, labels]."""
+        steps = self.label.shape[0] if len(self.label.shape) == 2 else 1
+        return np.asarray(values, np.float64).reshape(len(self), steps, len(self.label.names))
+
+    def label_means(self) -> np.ndarray:
+        targets = self.by_label(self.targets)
+        return np.asarray(np.nansum(targets, axis=(0, 1)) / np.maximum(np.isfinite(targets).sum(axis=(0, 1)), 1))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows at these indices, or under this mask."""
+        return replace(self, **{name: getattr(self, name)[rows] for name in self._arrays})
+
+    def condensed(self) -> Scored:
+        """With no more than the metrics need. The user's own may need everything, so with those nothing is dropped."""
+        return self if self.extra else self.task.condensed(self)
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return cast(Any, self.task).predicted(self)
+
+    def with_constant(self, output: Sequence[float]) -> Scored:
+        return self.task.trivial(self)[1]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._arrays
+        }
+        return replace(parts[0], **arrays)
