@@ -3,10 +3,12 @@
 import json
 from typing import Any, ClassVar, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 
 from mlcore.errors import FormatError
 from mlcore.records.upgrades import FORMAT_VERSION, upgraded
+
+_STORED_AS = "format_version"
 
 
 class File(Protocol):
@@ -20,9 +22,7 @@ class File(Protocol):
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, populate_by_name=True, serialize_by_alias=True, protected_namespaces=(), defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
     json_indent: ClassVar[int | None] = 1
     """None for a large record that is written often: indenting keeps the `json` module from its C encoder."""
 
@@ -39,7 +39,13 @@ class Record(BaseModel):
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any], version: int) -> Self:
-        return cls.model_validate(upgraded(cls.__name__, fields, version))
+        return cls.model_validate(fields, context={_STORED_AS: version} if version < FORMAT_VERSION else None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, given: Any, info: ValidationInfo) -> Any:
+        version = info.context and info.context.get(_STORED_AS)
+        return upgraded(cls.__name__, given, version) if version and isinstance(given, dict) else given
 
     @classmethod
     def read(cls, location: File) -> Self:

@@ -3,8 +3,6 @@
 import datetime as dt
 from typing import Literal
 
-from pydantic import Field
-
 from mlcore.records.base import Record
 from mlcore.records.data import Role, SplitRule, TrainedRows, last_day_of
 
@@ -46,7 +44,7 @@ class Version(Record):
     """An earlier version that this one did not clearly beat. Its successor is compared with that one too."""
     base_model: int | None = None
     split: SplitRule
-    trained_rows: list[TrainedRows] = Field(alias="exposures")
+    trained_rows: list[TrainedRows]
     """Of the model that is served."""
     held_out: HeldOut | None = None
 

@@ -3,8 +3,6 @@
 import datetime as dt
 from typing import Any
 
-from pydantic import Field
-
 from mlcore.records.analysis import AnalysisChoice
 from mlcore.records.base import Record
 from mlcore.records.data import SplitName, SplitRule, TrainedRows, last_day_of
@@ -33,7 +31,7 @@ class Transformed(Record):
     """Beside it lie `graph/`, which is tf.Transform's output, and the files of examples that name no output."""
 
     rule: SplitRule
-    trained_rows: TrainedRows = Field(alias="exposure")
+    trained_rows: TrainedRows
     files: dict[SplitName, list[ExampleFile]]
     rows: dict[str, int]
     """Examples in `train`, `eval` and `test`, and rows `dropped`."""
@@ -112,7 +110,7 @@ class Trained(Record):
     """The version that training continued from."""
     start_reason: str = ""
     stop_reason: str = ""
-    trained_rows: list[TrainedRows] = Field(alias="exposures")
+    trained_rows: list[TrainedRows]
     """Of this training and all that it continued."""
     teacher: "Teacher | None" = None
 
@@ -146,7 +144,7 @@ class Exported(Record):
     """Equal for two exports of the same model, whatever settings led to them."""
     aliases: list[str] = []
     """Other identities of the same model."""
-    trained_rows: list[TrainedRows] = Field(alias="exposures")
+    trained_rows: list[TrainedRows]
     refit: Refit | None = None
 
     @property

@@ -9,7 +9,11 @@ from pydantic_core import to_json
 
 
 def fingerprint(*parts: Any) -> str:
-    """A digest of settings, records and plain values. The order within mappings counts."""
+    """A digest of settings, records and plain values. The order within mappings counts.
+
+    That of settings or a record changes when a release adds a field, which is harmless for a cache key. A name that
+    has to last, such as that of accepted files or of a query's snapshots, is made of plain values alone.
+    """
     return hashlib.sha256(to_json(parts, by_alias=True)).hexdigest()[:24]
 
 

@@ -23,7 +23,7 @@ def at(number, hour=1):
 
 def night(number, time=LATER, live=True):
     texts = dict.fromkeys(("run", "model", "identity", "reason"), str(number))
-    fields = {"outputs": {}, "passed": live, "metric": "auc", "metrics": {}, "exposures": []}
+    fields = {"outputs": {}, "passed": live, "metric": "auc", "metrics": {}, "trained_rows": []}
     version = Version(number=number, date=day(number), created=time, split=SplitRule(kind="days"), **texts, **fields)
     return LogEntry(time=time, recorded=version, live=number if live else None)
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from mlcore.errors import ConfigError, MlcoreError, UserCodeError
 from mlcore.records.base import Record
-from mlcore.runs.usercode.sources import defined_names, files_of, is_imported, with_neighbours
+from mlcore.runs.usercode.sources import defined_names, files_of, with_neighbours
 from mlcore.storage import locate
 from mlcore.storage.fingerprints import fingerprint
 
@@ -55,10 +55,8 @@ class UserCode(Record):
 
     def digest(self) -> str:
         entry, sources = self._sources()
-        # The modules of one package have the same sources, and so have files that import each other. Elsewhere the
-        # entry is left out, so that stored digests still match.
-        is_ambiguous = len(sources) > 1 and (not self.sources or is_imported(sources, entry))
-        return fingerprint(sorted(sources.items()), *[entry] * is_ambiguous)
+        # The modules of one package have the same sources, and so have files that import each other.
+        return fingerprint(sorted(sources.items()), entry)
 
     def names(self) -> set[str]:
         """What the module defines at its top level, found without running it."""

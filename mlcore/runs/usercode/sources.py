@@ -30,12 +30,6 @@ def with_neighbours(folder: Location, entry: str) -> dict[str, str]:
     return sources
 
 
-def is_imported(sources: Mapping[str, str], file: str) -> bool:
-    """Whether another of the sources imports this one."""
-    names = (name for path, text in sources.items() if path != file for each in _imports(text, path) for name in each)
-    return file.removesuffix(".py") in names
-
-
 def _imports(text: str, origin: str) -> Iterator[list[str]]:
     """For each absolute import statement, the modules that it may name."""
     for node in ast.walk(_parsed(text, origin)):
