@@ -9,21 +9,12 @@ from mlcore.records.data import ParsedPartition
 from mlcore.records.registry import Version
 from mlcore.records.validation import Validated
 from mlcore.registry.lineage import CurrentData, sources_of
+from mlcore.runs.comparison import changed_settings, same_code
 from mlcore.runs.plan import Plan
 from mlcore.runs.run import Run
-from mlcore.storage.fingerprints import fingerprint
 from mlcore.validation.drift import GoodDay, judge
 
 _WEEK = 7
-_NO_PART_OF_THE_MODEL = {"schedule", "monitor", "card", "publish", "retention", "beam", "stages", "root"}
-# A deployment may move the files, so what they hold is compared instead.
-_PATHS = {
-    "module_file": True,
-    "data": {"path", "eval_path", "test_path", "eval_sets", "reader", "connection"},
-    "validation": {"schema_file"},
-    "features": {"__all__": {"vocabulary"}},
-    "train": {"strategy"},
-}
 
 
 def changes_since(run: Run, live: Version) -> Iterator[str]:
@@ -33,21 +24,15 @@ def changes_since(run: Run, live: Version) -> Iterator[str]:
     if then is None or sources is None:
         yield f"What version {live.number} was built on is no longer in the store."
         return
-    exclude = dict.fromkeys(_NO_PART_OF_THE_MODEL, True) | _PATHS
-    before, now = (plan.config.model_dump(exclude=exclude) for plan in (then, run.plan))  # type: ignore[arg-type]
-    if changed := sorted(key for key in before | now if before.get(key) != now.get(key)):
+    if changed := changed_settings(then, run.plan):
         yield f"Settings have changed since version {live.number}: {', '.join(changed)}."
-    if _code(then) != _code(run.plan):
+    if not same_code(then, run.plan):
         yield f"Code, a schema or a vocabulary has changed since version {live.number}."
     # One file with a time column grows every day, which is no correction.
     fixed = [each for each in sources if each.date or each.role != "data" or not run.config.has_days]
     if corrected := CurrentData(run.config, run.plan.partitions).changed(fixed):
         yield f"The files{f' of {day}' if (day := corrected[0].date) else ''} have changed since version {live.number}."
     yield from _moved(run, live)
-
-
-def _code(plan: Plan) -> str:
-    return fingerprint([each.digest() for each in plan.code.values()], list(plan.attachments.values()))
 
 
 def _moved(run: Run, live: Version) -> Iterator[str]:

@@ -1,22 +1,27 @@
 """A run's model as the registry would record it, and the verdict that it rests on."""
 
 import datetime as dt
+from collections.abc import Iterator
 
 from mlcore.config.execution import STAGES
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import MlcoreError
+from mlcore.records.data import Partition
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import HeldOut, Judgement, Version
 from mlcore.records.training import REFITTED, Exported, Trained, Transformed
 from mlcore.records.validation import Validated
-from mlcore.registry.lineage import source_of, store_sources
+from mlcore.registry.lineage import source_of, sources_of, store_sources
 from mlcore.registry.promotion import obstacle
 from mlcore.registry.state import State
+from mlcore.runs.comparison import changed_settings, same_code
+from mlcore.runs.plan import Plan
 from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output
 
 JUDGEMENT = "judgement.json"
 _EARLIER_STAGES = STAGES[: STAGES.index("evaluate")]
+_ONLY_JUDGING = {"gate", "validate"}
 _MOST_REREADS = 2
 """Files that are written to all the time would otherwise keep every model from going live."""
 
@@ -30,9 +35,10 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
     known = state.version_of(date, exported.key)
     used = {(partition.date, partition.role) for partition in run.output("validate", Validated).value.partitions}
     transformed = run.output("transform", Transformed).value
+    partitions = [partition for partition in run.plan.partitions if (partition.date, partition.role) in used]
     sources = store_sources(
         run.workspace,
-        [partition for partition in run.plan.partitions if (partition.date, partition.role) in used],
+        partitions,
         state.versions[base_model] if base_model else None,
         transformed.choice.analysis.sources if transformed.choice else [],
     )
@@ -45,7 +51,7 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
         outputs={**stages, "evaluate": evaluation.key, "sources": sources},
         model=home.relative(exported.files / served),
         identity=exported.value.identity,
-        aliases=exported.value.aliases,
+        aliases=[*exported.value.aliases, *_withdrawn_twins(run, state, partitions, base_model)],
         passed=verdict.passed,
         reason=verdict.reason,
         gate_skipped=verdict.gate_skipped,
@@ -59,6 +65,23 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
         trained_rows=trained_rows,
         held_out=held_out if served == REFITTED else None,
     )
+
+
+def _withdrawn_twins(run: Run, state: State, partitions: list[Partition], base_model: int | None) -> Iterator[str]:
+    """The identities of withdrawn versions that were made of the same data, settings and code.
+
+    Another release of mlcore or TensorFlow makes other weights of these, which must not undo a rollback.
+    """
+    for version in (state.versions[number] for number in sorted(state.withdrawn - state.removed)):
+        if version.base_model != base_model or (run.config.has_days and version.date != run.plan.date):
+            continue
+        read = [each for each in sources_of(run.workspace, version) or [] if not each.inherited]
+        if read != list(map(source_of, partitions)):
+            continue
+        then = Plan.read_if_present(run.workspace.home / version.run / "plan.json")
+        same_files = then and same_code(then, run.plan) and then.encoders == run.plan.encoders
+        if then and same_files and set(changed_settings(then, run.plan)) <= _ONLY_JUDGING:
+            yield version.identity
 
 
 def obstacle_for(run: Run, state: State, version: Version) -> str | None:

@@ -1,0 +1,30 @@
+"""How two plans differ. Both are compared as this release reads them, so the answer survives an upgrade."""
+
+from mlcore.runs.plan import Plan
+from mlcore.storage.fingerprints import fingerprint
+
+_NO_PART_OF_THE_MODEL = {"schedule", "monitor", "card", "publish", "retention", "beam", "stages", "root"}
+# A deployment may move the files, so what they hold is compared instead.
+_PATHS = {
+    "module_file": True,
+    "data": {"path", "eval_path", "test_path", "eval_sets", "reader", "connection"},
+    "validation": {"schema_file"},
+    "features": {"__all__": {"vocabulary"}},
+    "train": {"strategy"},
+}
+
+
+def changed_settings(one: Plan, other: Plan) -> list[str]:
+    """The top-level keys that differ, of those that bear on the model or its verdict."""
+    exclude = dict.fromkeys(_NO_PART_OF_THE_MODEL, True) | _PATHS
+    first, second = (plan.config.model_dump(exclude=exclude) for plan in (one, other))  # type: ignore[arg-type]
+    return sorted(key for key in first if first[key] != second[key])
+
+
+def same_code(one: Plan, other: Plan) -> bool:
+    """Whether the user's modules, schema and vocabulary files hold the same text."""
+    return _code_digest(one) == _code_digest(other)
+
+
+def _code_digest(plan: Plan) -> str:
+    return fingerprint([each.digest() for each in plan.code.values()], list(plan.attachments.values()))
