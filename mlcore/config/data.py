@@ -154,6 +154,8 @@ class Split(Section):
     hash_version: int | None = Field(default=None, ge=1, le=2)
     """Of the hash of a whole row. Version 1 cannot tell long ids apart, and changing it moves rows between splits.
     Default: the one that the pipeline's models were split by, else 2."""
+    keep_wild_labels: bool = False
+    """Train and score on the few numeric labels that lie far beyond all others, which are otherwise left out."""
 
     @property
     def names_days(self) -> bool:

@@ -3,6 +3,7 @@
 from mlcore.config.model_types import ANCHORED
 from mlcore.data.ingest.split_rules import split_rule
 from mlcore.data.ingest.splits import Splits
+from mlcore.data.ingest.wild_labels import screened
 from mlcore.records.training import Transformed
 from mlcore.records.validation import Validated
 from mlcore.runs.run import Run
@@ -18,7 +19,8 @@ def splits_of(run: Run, validated: Output[Validated] | None = None) -> Splits:
     if not stored and run.plan.network_type == ANCHORED:
         # A short series has few whole horizons or none. Where this network has no target, it keeps to its baseline.
         rule = rule.model_copy(update={"partial_horizons": "train"})
-    return Splits(run.config, run.workspace.home, partitions, rule)
+    splits = Splits(run.config, run.workspace.home, partitions, rule)
+    return splits if stored else screened(splits)
 
 
 def transform_of(run: Run) -> Output[Transformed] | None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from mlcore.config.gate import Gate
 from mlcore.evaluation.metric_names import is_built_in
-from mlcore.evaluation.wild_labels import LabelSpread
 from mlcore.evaluation.wording import against, figure
 from mlcore.records.evaluation import Check, Comparison, Outcome, SliceResult
 
@@ -12,12 +11,14 @@ _TOLERANCES = {"auc": 0.005, "r2": 0.005, "pr_auc": 0.01, "accuracy": 0.01}
 _OTHER_TOLERANCE = 0.02
 _RELATIVE = ("log_loss", "mae", "rmse")
 # The best of many trainings had the luckiest seed, so an equal model lies further behind it than behind any one.
-_LUCK_OF_THE_BEST = 1.5
+_BEST_VERSION_TOLERANCE_FACTOR = 1.5
 _SLICES_NAMED = 2
 _FEWEST_UNSEEN = 30
+_COMPARISONS = ("Baseline", "Best recent version", "Slices")
+_LET_THROUGH = "If the change is deliberate, run again with --skip-gate (in Airflow, the skip_gate Param)."
 
 
-def tolerance(comparison: Comparison, gate: Gate, luck: float = 1) -> float:
+def tolerance(comparison: Comparison, gate: Gate, factor: float = 1) -> float:
     """How much worse than the baseline the candidate may be, in the metric's own units."""
     metric = comparison.metric
     unit = abs(comparison.other or 0) if metric in _RELATIVE or not is_built_in(metric) else 1
@@ -25,7 +26,7 @@ def tolerance(comparison: Comparison, gate: Gate, luck: float = 1) -> float:
         return gate.tolerance * unit
     # The one-standard-error rule. Two seeds differ most where rows are few, and pairing shows even such a gap as
     # certain, although the baseline's own score is not known that well.
-    return max(_TOLERANCES.get(metric, _OTHER_TOLERANCE) * luck * unit, comparison.other_error or 0)
+    return max(_TOLERANCES.get(metric, _OTHER_TOLERANCE) * factor * unit, comparison.other_error or 0)
 
 
 def check_finite(broken: int, rows: int) -> list[Check]:
@@ -40,12 +41,6 @@ def check_unseen(seen: int, rows: int) -> list[Check]:
     )
     too_few = rows - seen < min(_FEWEST_UNSEEN, rows / 2)
     return [Check(name="Unseen rows", outcome="failed", text=text)] if too_few else []
-
-
-def check_wild_labels(spreads: Sequence[LabelSpread]) -> list[Check]:
-    """For a model that no baseline was compared with. The training mean is no yardstick, being misled as well."""
-    cure = "Such labels outweigh all others in training. Correct or blank them; if they are true, use --skip-gate."
-    return [Check(name="Wild labels", outcome="failed", text=f"{each.describe('train')} {cure}") for each in spreads]
 
 
 def check_thresholds(metrics: Mapping[str, float | None], gate: Gate) -> list[Check]:
@@ -74,29 +69,33 @@ def check_trivial(comparison: Comparison, trivial: str) -> Check:
     return Check(name=name, outcome=_outcome(beats), text=text)
 
 
-def check_baseline(comparison: Comparison, version: int, gate: Gate, allowed: float) -> Check:
+def check_baseline(comparison: Comparison, other: str, gate: Gate, allowed: float) -> Check:
     limit = f"the tolerance of {figure(allowed, like=comparison.other)}"
     outcome: Outcome = "failed"
     if comparison.candidate is None and comparison.other is not None:
-        finding = f"has no {comparison.metric}, unlike version {version}"
+        finding = f"has no {comparison.metric}, unlike {other}"
     elif comparison.is_worse(by=allowed):
-        finding = f"is worse than version {version} by more than {limit}"
+        finding = f"is worse than {other} by more than {limit}"
     elif comparison.is_better():
-        outcome, finding = "passed", f"is better than version {version}"
+        outcome, finding = "passed", f"is better than {other}"
     elif gate.only_if_better:
-        finding = f"is not clearly better than version {version}, which gate.only_if_better asks for"
+        finding = f"is not clearly better than {other}, which gate.only_if_better asks for"
+    elif comparison.margin is None and (comparison.gain or 0) < -abs(comparison.other or 0):
+        # Twice the error needs no interval.
+        finding = f"is far worse than {other}"
     elif comparison.margin is None:
-        outcome, finding = "not judged", f"has too few test rows to be judged against version {version}"
+        outcome, finding = "not judged", f"has too few test rows to be judged against {other}"
     elif comparison.is_worse():
-        outcome, finding = "passed", f"is behind version {version}, but not clearly beyond {limit}"
+        outcome, finding = "passed", f"is behind {other}, but not clearly beyond {limit}"
     else:
-        outcome, finding = "passed", f"is not measurably worse than version {version}"
+        outcome, finding = "passed", f"is not measurably worse than {other}"
     return Check(name="Baseline", outcome=outcome, text=f"The model {finding}: {against(comparison)}.")
 
 
 def check_best(comparison: Comparison, version: int, gate: Gate, improves: bool) -> Check:
     """`improves`: the candidate is clearly better than the baseline, so a rejection would serve a worse model."""
-    allowed, best = tolerance(comparison, gate, _LUCK_OF_THE_BEST), f"version {version}, the best recent one"
+    allowed = tolerance(comparison, gate, _BEST_VERSION_TOLERANCE_FACTOR)
+    best = f"version {version}, the best recent one"
     behind = comparison.is_worse(by=allowed)
     finding = "worse" if behind else "not clearly worse"
     limit = f"by more than the tolerance of {figure(allowed, like=comparison.other)}"
@@ -133,7 +132,8 @@ def verdict(checks: Sequence[Check], skip: bool) -> tuple[bool, str]:
         otherwise = f"It would have rejected the model. {failures}" if failures else "The model would have passed it."
         return True, f"The gate was skipped. {otherwise}"
     if failures:
-        return False, failures
+        lost = any(check.name in _COMPARISONS and check.outcome == "failed" for check in checks)
+        return False, f"{failures} {_LET_THROUGH}" if lost else failures
     baseline = [check.text for check in checks if check.name == "Baseline"]
     compared = any(check.name == "Baseline" and check.outcome == "passed" for check in checks)
     deciding = [] if compared else [check.text for check in checks if check.outcome == "passed"]

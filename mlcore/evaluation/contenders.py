@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.config import Pipeline
-from mlcore.data.columns.declared import BLOCK, SLICE, TARGET, columns_of
+from mlcore.data.columns.declared import BLOCK, SLICE, TARGET, prefix_of_version
+from mlcore.data.ingest.pieces import unprefixed
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.new_classes import new_class_notes
@@ -18,11 +19,8 @@ from mlcore.evaluation.scored import Scored, UserMetric
 from mlcore.evaluation.scoring import Model, join_parts, score_table
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.evaluation.statistical import statistical_baseline
-from mlcore.records.model import InputSpec, ModelSpec
 
 logger = logging.getLogger(__name__)
-# Both arrive as strings, so a model reads either.
-_STRINGS = {"category", "text"}
 _MOST_REFUSALS = 2000
 """For one table. After that many, a stretch of rows that the baseline refuses is left out whole."""
 
@@ -30,9 +28,10 @@ _MOST_REFUSALS = 2000
 @dataclass(frozen=True)
 class Contender:
     load: Callable[[], Model] | None
-    """None if its files are gone."""
+    """None if it cannot be scored."""
     seen: SeenRows
     version: int | None = None
+    why_not: str = "its files are gone"
 
 
 def gather(
@@ -73,7 +72,7 @@ class Contest:
         self._model, self._seen, self._config, self._extra = candidate.load(), candidate.seen, config, extra
         self._scores: list[Scored] = []
         self._columns: list[pa.Table] = []
-        self.rivals = [Rival(each, self._model.spec, config, extra, skip_gate) for each in earlier]
+        self.rivals = [Rival(each, config.weight, extra, skip_gate) for each in earlier]
         self.classes = Counter[str]()
 
     def add(self, table: pa.Table) -> None:
@@ -98,49 +97,25 @@ class Contest:
         )
 
 
-def mismatch(baseline: ModelSpec, candidate: ModelSpec, available: Sequence[InputSpec]) -> str | None:
-    """Why the baseline cannot be scored on the candidate's test rows, if it cannot."""
-    old, new = baseline.label, candidate.label
-    if old.task != new.task:
-        return f"its task is {old.task}, not {new.task}"
-    if old.names != new.names:
-        return f"it predicts {', '.join(old.names)}, not {', '.join(new.names)}"
-    if old.shape != new.shape:
-        return f"its predictions have the shape {old.shape}, not {new.shape}"
-    by_name = {each.name: each for each in available}
-    for needed in baseline.inputs:
-        found = by_name.get(needed.name)
-        if found is None:
-            return f"it needs the input {needed.name!r}, which the pipeline no longer reads"
-        if found.type != needed.type and {found.type, needed.type} != _STRINGS:
-            return f"it takes {needed.name!r} as a {needed.type}, which is now a {found.type}"
-        if found.shape != needed.shape:
-            return f"it takes {needed.name!r} in the shape {needed.shape}, which is now {found.shape}"
-    return None
-
-
 class Rival:
     """An earlier version's scores so far, or the reason why it cannot be compared."""
 
-    def __init__(
-        self, contender: Contender, candidate: ModelSpec, config: Pipeline, extra: Mapping[str, UserMetric], skip: bool
-    ) -> None:
+    def __init__(self, contender: Contender, weight: str | None, extra: Mapping[str, UserMetric], skip: bool) -> None:
         self._scores: list[Scored] = []
         self._refused: list[np.ndarray] = []
         self.why_refused = ""
         self.fault: str | None = None
-        self._contender, self._weight, self._extra, self._skip = contender, config.weight, extra, skip
+        self._contender, self._weight, self._extra, self._skip = contender, weight, extra, skip
         if contender.load is None:
-            self.fault = "it could not be loaded, because its files are gone"
+            self.fault = contender.why_not
             return
-        read = [InputSpec(name=each.name, type=each.type, shape=each.shape or []) for each in columns_of(config)]
         with self._failing_closed("it could not be loaded"):
             self._model = contender.load()
-            self.fault = mismatch(self._model.spec, candidate, [*read, *candidate.inputs])
 
     def add(self, table: pa.Table, candidate: Scored) -> None:
         if self.fault:
             return
+        table = unprefixed(table, prefix_of_version(self._contender.version or 0))
         self._contender.seen.add(table)
         with self._failing_closed("it failed on the test rows"):
             refused = np.ones(table.num_rows, bool)
@@ -149,10 +124,6 @@ class Rival:
                 # Other quantiles have another loss and cover another share.
                 same = scored.label.quantiles == candidate.label.quantiles
                 self._scores.append(scored if same else replace(scored, quantiles=None))
-                # Multiclass models with other classes can be compared: each is wrong on the classes that it lacks.
-                if scored.label.task == "binary" and not np.array_equal(scored.targets, candidate.targets[rows]):
-                    old, new = scored.label.classes[1], candidate.label.classes[1]
-                    self.fault = f"its positive class is {old!r}, not {new!r}"
             self._refused.append(refused)
 
     def joined_with(self, evidence: Evidence) -> Evidence:

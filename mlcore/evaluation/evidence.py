@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from mlcore.evaluation.outliers import missed_by_both
 from mlcore.evaluation.scored import Scored
-from mlcore.evaluation.wild_labels import LabelSpread, counted, wild_test_labels
 
 NO_BASELINE = "There is no baseline to compare with."
-ALONE = ", so thresholds alone decide"
+_FEWEST_SHARED = 30
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,6 @@ class Evidence:
     slice_columns: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
     against_best: "Evidence | None" = None
     """The same rows, with the best recent live version in the baseline's place."""
-    training_labels: list[LabelSpread] = field(default_factory=list)
-    """Of a regression."""
     notes: list[str] = field(default_factory=list)
     ids: np.ndarray | None = None
     """Set where the rows are one piece of a split."""
@@ -54,23 +52,12 @@ class Evidence:
             slice_columns={name: column.filter(pa.array(keep)) for name, column in self.slice_columns.items()},
         )
 
-    def with_labels(self, training: list[LabelSpread], selection: list[LabelSpread]) -> "Evidence":
-        """With what is known of the labels in the train and eval splits."""
-        best = self.against_best and replace(self.against_best, training_labels=training)
-        notes = [*self.notes, *label_notes(training, selection)]
-        return replace(self, training_labels=training, against_best=best, notes=notes)
-
     def not_compared(self, why: str) -> "Evidence":
         return replace(self, baseline=None, why_no_baseline=not_compared_reason(self.version, why))
 
 
 def not_compared_reason(version: int | None, why: str) -> str:
-    return f"Version {version} was not compared{ALONE}: {why}."
-
-
-def label_notes(training: list[LabelSpread], selection: list[LabelSpread]) -> list[str]:
-    splits = (("train", training), ("eval", selection))
-    return [each.describe(split) for split, spreads in splits for each in spreads if len(each.wild)]
+    return f"Version {version} could not be scored on the same rows: {why}."
 
 
 @dataclass(frozen=True)
@@ -80,15 +67,17 @@ class FairRows:
     own: Evidence
     shared: Evidence
     counts: np.ndarray
-    """All rows, the candidate's own, those that the baseline has not seen either, and the shared ones."""
+    """All rows, the candidate's own, those that the baseline has not seen either, those that it scored, and the
+    shared ones."""
 
     @classmethod
     def of(cls, evidence: Evidence) -> "FairRows":
         own = evidence.without(evidence.seen_by_candidate)
         unseen = own.without(own.seen_by_baseline)
         failed = np.ones(len(unseen.candidate), bool) if unseen.baseline is None else ~unseen.baseline.finite
-        shared = unseen.without(failed if unseen.refused is None else failed | unseen.refused)
-        return cls(own, shared, np.array([len(each.candidate) for each in (evidence, own, unseen, shared)]))
+        scored = unseen.without(failed if unseen.refused is None else failed | unseen.refused)
+        shared = scored.without(None if scored.baseline is None else missed_by_both(scored.candidate, scored.baseline))
+        return cls(own, shared, np.array([len(each.candidate) for each in (evidence, own, unseen, scored, shared)]))
 
     @staticmethod
     def account(counts: Sequence[int], version: int | None = None, refusal: str = "") -> tuple[str | None, list[str]]:
@@ -98,16 +87,18 @@ class FairRows:
         notes = [f"{rows - own:,} test rows were left out, because {why}."] if own < rows else []
         if not others:
             return None, notes
-        (unseen, shared), why_failed = others, refusal or "its output is not finite"
-        if not unseen:
-            return "no test row is left that neither model has trained on", notes
-        if not shared:
+        (unseen, scored, shared), why_failed = others, refusal or "its output is not finite"
+        fewest = min(_FEWEST_SHARED, own / 2)
+        if unseen < fewest:
+            return "too few test rows are left that neither model has trained on", notes
+        if scored < fewest:
             return f"it failed on the test rows ({why_failed})", notes
         for dropped, why in (
-            (own - unseen, "has trained on them"),
-            (unseen - shared, f"failed on them ({why_failed})"),
+            (own - unseen, f"version {version} has trained on them"),
+            (unseen - scored, f"version {version} failed on them ({why_failed})"),
+            (scored - shared, "both models miss them by far more than any other"),
         ):
-            notes += [f"{dropped:,} test rows were not compared, because version {version} {why}."] if dropped else []
+            notes += [f"{dropped:,} test rows were not compared, because {why}."] if dropped else []
         return None, notes
 
 
@@ -117,24 +108,4 @@ def fair_rows(evidence: Evidence) -> tuple[Evidence, Evidence, list[str]]:
     if evidence.baseline is None:
         return fair.own, fair.own, FairRows.account(fair.counts[:2].tolist())[1]
     why_not, notes = FairRows.account(fair.counts.tolist(), evidence.version, evidence.why_refused)
-    if why_not:
-        return fair.own, fair.own.not_compared(why_not), notes
-    shared, wild_notes = without_wild_labels(fair.shared)
-    return fair.own, shared, notes + wild_notes
-
-
-def without_wild_labels(evidence: Evidence) -> tuple[Evidence, list[str]]:
-    """One such label can make up nearly all of both models' error, and hide any difference between them."""
-    candidate = evidence.candidate
-    if candidate.classifies or evidence.baseline is None:
-        return evidence, []
-    wild = wild_test_labels(candidate, evidence.baseline, evidence.training_labels)
-    rows = wild.any(axis=(1, 2))
-    if not rows.any() or rows.all():
-        return evidence, []
-    return evidence.without(rows), [wild_note(candidate.by_label(candidate.targets)[wild])]
-
-
-def wild_note(labels: np.ndarray) -> str:
-    found = f"The test split has {counted(labels)} that no model comes near."
-    return f"{found} Such rows count in metrics, not in comparisons."
+    return fair.own, fair.own.not_compared(why_not) if why_not else fair.shared, notes

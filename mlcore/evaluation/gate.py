@@ -8,13 +8,13 @@ import numpy as np
 from mlcore.config.gate import Gate
 from mlcore.errors import UserCodeError
 from mlcore.evaluation import checks
-from mlcore.evaluation.evidence import ALONE, Evidence, fair_rows, without_wild_labels
+from mlcore.evaluation.evidence import Evidence, fair_rows
 from mlcore.evaluation.metric_names import DISTANCES, METRICS, OF_BASELINES, Direction, direction_of
 from mlcore.evaluation.metrics import metric_names
 from mlcore.evaluation.pairs import Pair, RowPair
+from mlcore.evaluation.recorded import Recorded, check_recorded
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.slices import slices_of
-from mlcore.evaluation.wild_labels import LabelSpread, misleading
 from mlcore.records.evaluation import Check, Comparison, Evaluation, Outcome, SliceResult
 from mlcore.records.model import LabelSpec
 
@@ -34,7 +34,6 @@ class Rival:
 class Trivial:
     name: str
     pair: Pair
-    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,18 +47,24 @@ class Figures:
     trivial: Trivial
     slices: list[tuple[str, str, Pair]]
     """By column and value, of the rows that `baseline` has."""
-    misleading: list[LabelSpread]
     notes: list[str]
     slice_notes: list[str]
 
 
-def decide(evidence: Evidence, gate: Gate, metric: str, direction: Direction, skip: bool = False) -> Evaluation:
+def decide(
+    evidence: Evidence,
+    gate: Gate,
+    metric: str,
+    direction: Direction,
+    skip: bool = False,
+    recorded: Recorded | None = None,
+) -> Evaluation:
     """Judge the candidate. With `skip` everything is still measured, and only a non-finite output rejects."""
     candidate = evidence.candidate
     broken = int(np.count_nonzero(~candidate.finite))
     seen = 0 if evidence.seen_by_candidate is None else int(evidence.seen_by_candidate.sum())
     refusal = refuse(len(candidate), broken, seen, metric_names(candidate), evidence.version, metric, skip)
-    return refusal or judge(_figures(evidence), gate, metric, direction, skip)
+    return refusal or judge(_figures(evidence), gate, metric, direction, skip, recorded)
 
 
 def refuse(
@@ -91,21 +96,27 @@ def _figures(evidence: Evidence) -> Figures:
         with_best = fair_rows(evidence.against_best)[1]
         best = Rival(with_best.version, RowPair(with_best), with_best.why_no_baseline, [])
     name, constant = trivial_predictor(own.candidate)
-    with_trivial, wild_notes = without_wild_labels(replace(own, baseline=constant))
     divided = [slices_of(name, column) for name, column in shared.slice_columns.items()]
     return Figures(
         own=RowPair(own),
         baseline=Rival(evidence.version, RowPair(shared), shared.why_no_baseline, notes),
         best=best,
-        trivial=Trivial(name, RowPair(with_trivial), wild_notes),
+        trivial=Trivial(name, RowPair(replace(own, baseline=constant))),
         slices=[(each.column, each.value, RowPair(shared, each.rows)) for found, _ in divided for each in found],
-        misleading=misleading(own.candidate, evidence.training_labels),
         notes=evidence.notes,
         slice_notes=[note for _, note in divided if note],
     )
 
 
-def judge(figures: Figures, gate: Gate, metric: str, direction: Direction, skip: bool = False) -> Evaluation:
+def judge(
+    figures: Figures,
+    gate: Gate,
+    metric: str,
+    direction: Direction,
+    skip: bool = False,
+    recorded: Recorded | None = None,
+) -> Evaluation:
+    """`recorded` is what the baseline is judged by if it could not be scored."""
     own, baseline, shared = figures.own, figures.baseline, figures.baseline.pair
     notes = [*figures.notes, *baseline.notes]
     metrics = {name: own.values(name, None, alone=True).candidate for name in own.metric_names}
@@ -119,11 +130,12 @@ def judge(figures: Figures, gate: Gate, metric: str, direction: Direction, skip:
     findings = checks.check_thresholds(metrics, gate)
     if gate.beat_trivial:
         findings.append(_against_trivial(figures.trivial, gate, metric))
-        notes += [] if shared.has_other else figures.trivial.notes
     best = None
-    if not shared.has_other or baseline.version is None:
-        findings += checks.check_wild_labels(figures.misleading)
+    if baseline.version is None:
         findings.append(Check(name="Baseline", outcome="not judged", text=baseline.why_not))
+    elif not shared.has_other:
+        known = recorded or Recorded({})
+        findings.append(check_recorded(comparisons[metric], baseline.version, baseline.why_not, known, gate))
     else:
         against_earlier, best = _against_earlier(baseline.version, figures.best, comparisons[metric], gate)
         findings += against_earlier
@@ -184,15 +196,15 @@ def _against_earlier(
     allowed = checks.tolerance(with_baseline, gate)
     best = None if with_baseline.is_better() else version
     if recent is None:
-        return [checks.check_baseline(with_baseline, version, gate, allowed)], best
+        return [checks.check_baseline(with_baseline, f"version {version}", gate, allowed)], best
     if not recent.pair.has_other or recent.version is None:
-        check = Check(name="Best recent version", outcome="not judged", text=recent.why_not.replace(ALONE, ""))
+        check = Check(name="Best recent version", outcome="not judged", text=recent.why_not)
     else:
         with_best = recent.pair.compare(with_baseline.metric, with_baseline.direction, gate.confidence)
         check = checks.check_best(with_best, recent.version, gate, improves=with_baseline.is_better())
         if with_best.other is not None and not with_best.is_better():
             allowed, best = min(allowed, checks.tolerance(with_best, gate)), recent.version
-    return [checks.check_baseline(with_baseline, version, gate, allowed), check], best
+    return [checks.check_baseline(with_baseline, f"version {version}", gate, allowed), check], best
 
 
 def _against_trivial(trivial: Trivial, gate: Gate, metric: str) -> Check:

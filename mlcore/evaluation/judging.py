@@ -12,8 +12,8 @@ from mlcore.evaluation.evidence import fair_rows
 from mlcore.evaluation.gate import decide
 from mlcore.evaluation.importance import Sample
 from mlcore.evaluation.metric_names import Direction
+from mlcore.evaluation.recorded import Recorded
 from mlcore.evaluation.scored import UserMetric
-from mlcore.evaluation.wild_labels import LabelSpread
 from mlcore.records.evaluation import Curves, Evaluation
 
 
@@ -26,9 +26,8 @@ class Request:
     config: Pipeline
     metric: tuple[str, Direction]
     skip_gate: bool
-    training_labels: list[LabelSpread]
-    selection_labels: list[LabelSpread]
-    """Of a regression's train and eval splits."""
+    recorded: Recorded | None = None
+    """Of the baseline."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,7 @@ def judge_here(request: Request, extra: Mapping[str, UserMetric]) -> Judged:
     config, sample = request.config, Sample()
     tables = sample.passing(table for read in request.pieces if (table := read()).num_rows)
     evidence = gather(tables, request.candidate, request.earlier, config, extra, request.skip_gate)
-    evidence = evidence.with_labels(request.training_labels, request.selection_labels)
-    evaluation = decide(evidence, config.gate, *request.metric, skip=request.skip_gate)
+    evaluation = decide(evidence, config.gate, *request.metric, request.skip_gate, request.recorded)
     _, shared, _ = fair_rows(evidence)
     curves = curves_of(shared.candidate, shared.baseline) if evaluation.rows else Curves()
     return Judged(evaluation, curves, sample, evidence.refused is not None and not evidence.refused.any())

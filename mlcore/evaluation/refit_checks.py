@@ -12,7 +12,7 @@ from mlcore.config.gate import Gate
 from mlcore.data.columns.declared import BLOCK
 from mlcore.evaluation import checks
 from mlcore.evaluation.bootstrap import Bootstrap
-from mlcore.evaluation.evidence import Evidence, without_wild_labels
+from mlcore.evaluation.evidence import Evidence, FairRows
 from mlcore.evaluation.importance import Sample
 from mlcore.evaluation.metric_names import default_metric
 from mlcore.evaluation.metrics import metric_value
@@ -51,7 +51,7 @@ def fault_in_scores(on_training: tuple[Scored, Scored], on_test: Evidence) -> st
     assert on_test.baseline
     if not (on_training[1].finite.all() and on_test.baseline.finite.all()):
         return "The held-out model's output is not finite."
-    test, gate = without_wild_labels(on_test)[0], Gate()
+    test, gate = FairRows.of(on_test).shared, Gate()
     assert test.baseline
     metric = "log_loss" if test.candidate.classifies else default_metric(test.candidate.label)
     bootstrap = Bootstrap.of(len(test.candidate), test.blocks)

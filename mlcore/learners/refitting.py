@@ -16,10 +16,8 @@ from mlcore.data.ingest.refit_splits import RefitSplits
 from mlcore.data.ingest.split_rules import joined_rows
 from mlcore.data.ingest.splits import Splits
 from mlcore.data.run_splits import splits_of
-from mlcore.errors import DataError
 from mlcore.evaluation.refit_checks import refit_fault
 from mlcore.evaluation.threshold import carried_over, was_fitted
-from mlcore.evaluation.wild_labels import counted, spreads_of
 from mlcore.features.pretrained.embedding import cache_of
 from mlcore.features.transform.transforming import transform_again, transform_splits
 from mlcore.learners import learner_of
@@ -52,7 +50,6 @@ class _RefitRun(Run):
 def refitted(held_out: Model, spec: ModelSpec, revision: int) -> Model:
     """Train it, resume it, or find it in the store. `spec` is the held-out model's."""
     run, learner = held_out.run, learner_of(held_out.run.plan)
-    _refuse_new_wild_labels(run)
     refit_run = _RefitRun(run.folder, run.plan, _all_days(run))
     key = fingerprint("refit", revision, held_out.trained.key, held_out.checkpoint.digest, refit_run.transformed.key)
 
@@ -137,19 +134,6 @@ def _brings_new_values(examples: Examples, held: list[ExampleFile]) -> bool:
     count = bisect.bisect_left(list(itertools.accumulate(file.rows for file in trained)), rows) + 1
     excess = unknown(held) - unknown(trained[:count])
     return bool(excess[0] > 0 or excess.max() > _NEW_VALUES)
-
-
-def _refuse_new_wild_labels(run: Run) -> None:
-    """The gate rightly looks past a wild test label, and training on it would wreck the model that passed."""
-    if run.config.task != "regression":
-        return
-    label, weight = run.output("transform", Transformed).value.label, run.config.weight
-    learned = RefitSplits(**vars(splits_of(run)))
-    everything = spreads_of(labelled(run, "train", learned), label, weight)
-    if any(len(each.wild) for each in everything):
-        for now, before in zip(everything, spreads_of(labelled(run, "train"), label, weight), strict=True):
-            if len(now.wild) and not len(before.wild):
-                raise DataError(f"The held-out rows have {counted(now.wild)} in {now.name!r}.")
 
 
 def _eval_probabilities(model: Model) -> np.ndarray:

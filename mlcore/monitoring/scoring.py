@@ -17,6 +17,7 @@ from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.ingest.split_rules import on_days
 from mlcore.data.ingest.splits import Splits
 from mlcore.data.ingest.stored import Reading
+from mlcore.data.ingest.wild_labels import screened
 from mlcore.data.readers.reading import pieces_of, read_piece
 from mlcore.data.readers.settings import parse_settings
 from mlcore.data.sources.partitions import current_partition
@@ -135,7 +136,7 @@ class VersionScorer:
         partial = "test" if windowing and windowing.horizon * windowing.step.seconds > 86_400 else None
         days = {"first_day": self._first_read(day), "last_day": day, "eval_from": day, "test_from": day}
         rule = SplitRule.model_validate({"kind": "days", "windowing": windowing, "partial_horizons": partial, **days})
-        return Splits(self._run.config, self._run.workspace.home, [each.parsed for each in readings], rule)
+        return screened(Splits(self._run.config, self._run.workspace.home, [each.parsed for each in readings], rule))
 
     def _labelled(self, splits: Splits, earlier: Sequence[MonitoredDay]) -> dict[str, Any]:
         if self._model.spec.encoders:
@@ -151,9 +152,11 @@ class VersionScorer:
         evidence = gather(tables, contender, [], self._run.config, extra)
         unseen = evidence.without(evidence.seen_by_candidate)
         rows, copies = len(unseen.candidate), len(evidence.candidate) - len(unseen.candidate)
+        notes = [f"{copies:,} rows were left out, because the version has trained on them."] if copies else []
+        notes += [f"Wild labels of {each.column!r} were left out: {each.count:,}." for each in splits.rule.wild_labels]
         return {
             "rows": rows,
-            "note": f"{copies:,} rows were left out, because the version has trained on them." if copies else "",
+            "note": " ".join(notes),
             **(labelled_figures(unseen, self._version.metric) if rows else {}),
             **prediction_figures(np.concatenate(model.seen), earlier),
         }

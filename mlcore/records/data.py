@@ -1,11 +1,15 @@
 """What is recorded about the data, from source files to the rule that splits their rows."""
 
 import datetime as dt
-from typing import Literal
+import math
+from typing import TYPE_CHECKING, Literal
 
 from mlcore.config.base import listed
 from mlcore.config.data import Role as Role
 from mlcore.records.base import Record
+
+if TYPE_CHECKING:
+    import numpy as np
 
 SplitName = Literal["train", "eval", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "eval", "test")
@@ -138,6 +142,31 @@ class Windowing(Record):
         return list(listed(self.series_key) or [])
 
 
+class WildLabels(Record):
+    """The values of one numeric label that lie far beyond all others."""
+
+    column: str
+    below: float | None
+    above: float | None
+    """The nearest wild value on each side that has one."""
+    count: int
+    farthest: float
+    usual: tuple[float, float]
+    """The range of all other values."""
+
+    def covers(self, labels: "np.ndarray") -> "np.ndarray":
+        low, high = (math.nan if each is None else each for each in (self.below, self.above))
+        return (labels <= low) | (labels >= high)
+
+    def __str__(self) -> str:
+        which = "1 wild label," if self.count == 1 else f"{self.count:,} wild labels, such as"
+        return (
+            f"{self.column!r} has {which} {self.farthest:.10g}, where all others lie from {self.usual[0]:.4g} to "
+            f"{self.usual[1]:.4g}. Wild labels are left out of training and of the metrics. If they are true values, "
+            "set `split.keep_wild_labels: true`."
+        )
+
+
 class SplitRule(Record):
     """The split, resolved against the days that exist."""
 
@@ -162,3 +191,5 @@ class SplitRule(Record):
     """Set for a forecast, whose examples are windows."""
     partial_horizons: SplitName | None = None
     """The split whose windows may reach past their series' last label in it. The steps beyond have no target."""
+    wild_labels: list[WildLabels] = []
+    """Their rows are in no split. In a forecast they count as blank."""

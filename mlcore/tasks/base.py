@@ -180,8 +180,8 @@ class Task(ABC):
         """The rows of each class, if a comparison needs enough of every one."""
         return None
 
-    def mismatch(self, ours: np.ndarray, theirs: Scored) -> str | None:
-        """Why an earlier model of this task predicts something else, given both models' targets for the same rows."""
+    def mismatch(self, earlier: LabelSpec) -> str | None:
+        """Why an earlier model of this task and label predicts something else, if it does."""
         return None
 
     def new_label_notes(self, counts: Counter[str]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
 from mlcore.records.evaluation import BinaryCurves, Curves, Line
+from mlcore.records.model import LabelSpec
 from mlcore.records.monitoring import Estimate
 from mlcore.tasks.classification import (
     FEWEST_MONITORED_ROWS,
@@ -169,9 +170,9 @@ class Binary(Classification):
     def class_rows(self, scored: Scored) -> np.ndarray:
         return np.array([np.count_nonzero(scored.targets == side) for side in (0, 1)])
 
-    def mismatch(self, ours: np.ndarray, theirs: Scored) -> str | None:
-        old, new = theirs.label.classes[1], self.label.classes[1]
-        return None if np.array_equal(ours, theirs.targets) else f"its positive class is {old!r}, not {new!r}"
+    def mismatch(self, earlier: LabelSpec) -> str | None:
+        old, new = earlier.classes[1], self.label.classes[1]
+        return None if is_positive(old, self.label.positive_label) else f"its positive class is {old!r}, not {new!r}"
 
     def spells_a_class(self, value: str) -> bool:
         return self.spelling(value) in map(self.spelling, self.label.classes)

@@ -19,7 +19,6 @@ from mlcore.evaluation.judging import Request, judge_here
 from mlcore.evaluation.metric_names import default_metric, direction_of
 from mlcore.evaluation.row_digests import RowDigests
 from mlcore.evaluation.seen_rows import SeenRows
-from mlcore.evaluation.wild_labels import LabelSpread
 from mlcore.records.data import SplitRule, TrainedRows
 from mlcore.records.model import ModelSpec
 from mlcore.storage import locate
@@ -83,7 +82,7 @@ def request_for(label, columns, rivals=2, seen=(), digests=None, gate=None, **fi
         earlier=[contender("old", 7), contender("best", 5)][:rivals],
         config=Pipeline.model_validate(settings),
         metric=(default_metric(label), direction_of(default_metric(label))),
-        **{"skip_gate": False, "training_labels": [], "selection_labels": [], **fields},
+        **{"skip_gate": False, **fields},
     )
 
 
@@ -163,17 +162,11 @@ def test_a_baseline_may_refuse_a_whole_piece(agreed):
     assert agreed(BINARY, examples(BINARY) | {"refuses": np.arange(ROWS) < 701}).compared_rows == ROWS - 701
 
 
-def test_a_wild_test_label_hides_no_difference(agreed, monkeypatch):
-    monkeypatch.setattr(distributed.scoring, "_SAMPLE_ROWS", 500)
+def test_rows_that_both_models_miss_by_far_hide_no_difference(agreed):
     columns = examples(REGRESSION, (1.3, 1, 1))
-    columns[TARGET][[5, 4000]] = 999_999
+    columns[TARGET][[5, 4000]] = 999
     found = agreed(REGRESSION, columns)
-    assert not found.passed and "2 wild labels" in found.notes[0]
-
-
-def test_wild_training_labels_reject_a_first_model(agreed):
-    spread = LabelSpread.of("cost", np.append(examples(REGRESSION)[TARGET], 999_999))
-    assert "wild label" in agreed(REGRESSION, examples(REGRESSION), rivals=0, training_labels=[spread]).reason
+    assert not found.passed and "2 test rows were not compared" in found.notes[0]
 
 
 def test_one_output_that_is_not_finite_rejects(agreed):

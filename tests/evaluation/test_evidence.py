@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from mlcore.config import Pipeline
-from mlcore.data.columns.declared import TARGET
+from mlcore.data.columns.declared import TARGET, prefix_of_version
 from mlcore.errors import DataError, MlcoreError, StorageError
 from mlcore.evaluation.contenders import Contender, gather
 from mlcore.evaluation.evidence import fair_rows
@@ -17,7 +17,7 @@ from mlcore.evaluation.scoring import score
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.records.data import SplitRule
 from mlcore.records.model import InputSpec, ModelSpec
-from tests.scores import BINARY, MULTICLASS, REGRESSION
+from tests.scores import BINARY, MULTICLASS
 
 CONFIG = Pipeline.model_validate(
     {"name": "p", "task": "binary", "label": "late", "features": {"x": "number"}, "data": {"path": "d.csv"}}
@@ -61,22 +61,16 @@ def test_a_model_is_scored_on_all_tables_with_their_weights_a_few_rows_at_a_time
         score(model(), [])
 
 
-@pytest.mark.parametrize(
-    ("load", "reason"),
-    [
-        (lambda: model([InputSpec(name="old", type="number")]), "needs the input 'old'"),
-        (lambda: model([InputSpec(name="x", type="category")]), "'x' as a category, which is now a number"),
-        (lambda: model([InputSpec(name="x", type="number", shape=[3])]), "in the shape [3]"),
-        (lambda: model(names=["early"]), "predicts early, not late"),
-        (lambda: model(label=REGRESSION), "its task is regression"),
-        (lambda: model(classes=["1", "0"], positive_label="0"), "its positive class is '0', not '1'"),
-        (None, "its files are gone"),
-    ],
-)
-def test_a_baseline_that_cannot_be_compared_is_left_out_with_the_reason(load, reason):
-    evidence = gathered(load)
+def test_a_baseline_that_cannot_be_scored_is_left_out_with_the_reason():
+    evidence = gathered(None)
     assert (evidence.baseline, evidence.version, len(evidence.candidate)) == (None, 7, 6)
-    assert reason in evidence.why_no_baseline
+    assert "its files are gone" in evidence.why_no_baseline
+
+
+def test_a_baseline_takes_its_own_reading_of_a_column():
+    evidence = gathered(model, tables=[TABLE.append_column(prefix_of_version(7) + "x", [[0.2, 0.3, 0.4]])])
+    assert evidence.candidate.outputs[:, 1].tolist() == [0.1, 0.9, 0.6]
+    assert evidence.baseline.outputs[:, 1].tolist() == [0.2, 0.3, 0.4]
 
 
 @pytest.mark.parametrize("error", [ValueError("bad op"), MemoryError(), StorageError("503"), FileNotFoundError("tmp")])

@@ -185,13 +185,6 @@ def test_a_model_that_trained_on_nearly_every_test_row_is_rejected_without_metri
     assert "3,995 of the 4,000 test rows are also training rows" in evaluation.reason
 
 
-@pytest.mark.parametrize(("least", "passed"), [(0.7, True), (0.9, False)])
-def test_thresholds_alone_decide_when_no_unseen_row_is_left(least, passed):
-    evaluation = judged(*binary_pair(0.8, 0.99), gate={"min": {"auc": least}}, seen_by_baseline=np.ones(4000, bool))
-    assert evaluation.passed == passed
-    assert "thresholds alone decide" in evaluation.checks[-1].text
-
-
 def test_a_skipped_gate_says_what_it_would_have_done():
     evaluation = judged(*binary_pair(0.7, 0.9), skip=True)
     assert (evaluation.passed, evaluation.gate_skipped) == (True, True)
@@ -207,13 +200,11 @@ def test_one_output_that_is_not_finite_rejects(skip):
     assert "not finite for 1 of 4,000" in evaluation.reason
 
 
-def test_a_baseline_is_compared_on_the_rows_where_it_is_finite_and_replaced_if_there_are_none():
+def test_a_baseline_is_compared_on_the_rows_where_it_is_finite():
     candidate, baseline = binary_pair(0.8, 0.9)
     baseline.outputs[17] = np.nan
     evaluation = judged(candidate, baseline)
     assert (evaluation.passed, evaluation.compared_rows) == (False, 3999)
-    baseline.outputs[:] = np.nan
-    assert judged(candidate, baseline).passed
 
 
 def test_a_test_split_of_one_class_is_compared_by_log_loss():
@@ -237,7 +228,7 @@ def test_an_own_metric_is_gated_in_its_direction(direction, passed):
 
 
 def test_one_test_row_gives_a_verdict():
-    evaluation = judged(regression(0.01, rows=1), regression(0.001, rows=1))
+    evaluation = judged(regression(0.0015, rows=1), regression(0.001, rows=1))
     assert "too few test rows" in evaluation.reason
 
 

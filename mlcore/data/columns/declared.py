@@ -1,5 +1,6 @@
 """The columns that a pipeline reads, and the ones that mlcore adds."""
 
+import re
 from typing import Literal
 
 from mlcore.config import Pipeline
@@ -52,6 +53,15 @@ class Column(Record):
     def read_as(self, feature: Feature | None) -> "Column":
         """With the feature's settings of how its cells are written."""
         return self.model_copy(update={"folder": feature.folder, "delimiter": feature.delimiter}) if feature else self
+
+
+def prefix_of_version(number: int) -> str:
+    """Before a column's name: that column as the version takes it, where the run reads it otherwise or not at all."""
+    return f"__mlcore_v{number}_"
+
+
+def name_in_file(name: str) -> str:
+    return re.sub(r"^__mlcore_v\d+_", "", name)
 
 
 def columns_of(config: Pipeline) -> list[Column]:

@@ -38,6 +38,8 @@ class Rows:
         if self.split not in self.rule.ready_made:
             chosen = in_split(table, self.rule, self.split)
             table = table if chosen.all() else table.filter(pa.array(chosen))
+        for wild in self.rule.wild_labels:
+            table = table.filter(pa.array(~wild.covers(table[wild.column].to_numpy())))
         table = table.combine_chunks()
         if self.config.derives_label:
             return table
@@ -71,6 +73,12 @@ def read_shards(urls: Sequence[str]) -> pa.Table:
 def as_lists(values: np.ndarray) -> pa.FixedSizeListArray:
     """One list for each row of an array, holding all the row's values."""
     return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), int(np.prod(values.shape[1:])))
+
+
+def unprefixed(table: pa.Table, prefix: str) -> pa.Table:
+    """As an earlier model takes it: the columns with its prefix stand in place of the run's own."""
+    theirs = {name.removeprefix(prefix): table[name] for name in table.column_names if name.startswith(prefix)}
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | theirs) if theirs else table
 
 
 def flat_values(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,5 +1,6 @@
 """A forecast's splits as pieces in which each example is one window."""
 
+import copy
 import datetime as dt
 import math
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import BLOCK, DAY, LAST_DAY, NAIVE, SCALE, SLICE, TARGET
-from mlcore.data.ingest.pieces import as_lists, read_shards
+from mlcore.data.ingest.pieces import as_lists, read_shards, unprefixed
 from mlcore.data.ingest.split_rules import day_range, in_split, on_days
 from mlcore.data.ingest.steps import Steps
 from mlcore.data.ingest.timeline import ABSENT, Timeline, joined_keys, micros_of
@@ -45,6 +46,8 @@ class Windows:
     """Of all the groups together."""
     delivered: tuple[dt.date, ...] | None = None
     """The days that have a partition, if the source has one for each. On any other, an absent row is no zero."""
+    earlier: tuple[tuple[str, Windowing], ...] = ()
+    """Earlier models whose inputs are cut as well, each with the prefix of its columns."""
 
     @property
     def windowing(self) -> Windowing:
@@ -69,6 +72,10 @@ class Windows:
             DAY: pa.array(target_days.min(axis=1)).cast(pa.date32()),
             LAST_DAY: pa.array(target_days.max(axis=1)).cast(pa.date32()),
         }
+        for prefix, windowing in self.earlier:
+            theirs = copy.copy(timeline)
+            theirs.windowing, theirs.table = windowing, unprefixed(timeline.table, prefix)
+            columns |= {prefix + name: each for name, each in theirs.inputs(origins, windowing.shapes).items()}
         if weight := self.config.weight:
             weights = timeline.table[weight].fill_null(1).to_numpy()[rows]
             columns[weight] = (weights * counted).sum(axis=1) / counted.sum(axis=1)
@@ -112,6 +119,8 @@ class Windows:
         return np.sort(np.random.default_rng(self.group).choice(origins, wanted, replace=False))
 
     def _readable(self, table: pa.Table, role: Role) -> pa.Table:
+        for wild in self.rule.wild_labels:
+            table = _blanked(table, wild.column, pa.array(wild.covers(table[wild.column].to_numpy())))
         wanted = Steps.of(self.windowing).is_open(micros_of(table[self.windowing.time_column]))
         if role == "data":
             first, last = _readable_days(self.rule, self.split)
@@ -125,8 +134,7 @@ class Windows:
         """A horizon that reaches past the split still has the values that are known in advance, as in serving."""
         is_later = pc.greater(table[DAY], day)
         for name in self.windowing.labels:
-            blanked = pc.if_else(is_later, pa.scalar(None, table[name].type), table[name])
-            table = table.set_column(table.column_names.index(name), name, blanked)
+            table = _blanked(table, name, is_later)
         return table
 
     def _of_group(self, table: pa.Table) -> pa.Table:
@@ -188,6 +196,11 @@ def windows_of(
         for group in range(groups)
         for part in range(parts)
     ]
+
+
+def _blanked(table: pa.Table, name: str, rows: pa.Array | pa.ChunkedArray) -> pa.Table:
+    values = pc.if_else(rows, pa.scalar(None, table[name].type), table[name])
+    return table.set_column(table.column_names.index(name), name, values)
 
 
 def _readable_days(rule: SplitRule, split: SplitName) -> tuple[dt.date, dt.date]:

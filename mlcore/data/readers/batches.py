@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.cells import mask
-from mlcore.data.columns.declared import BUCKET, DAY
+from mlcore.data.columns.declared import BUCKET, DAY, name_in_file
 from mlcore.data.columns.timestamp.timestamps import Times, days_of
 from mlcore.data.columns.values import Converted, Unusable
 from mlcore.data.readers.buckets import key_buckets, row_buckets, with_digests
@@ -50,6 +50,8 @@ def make_batch(
     sources = named_columns(settings.names, source, file)
     if count and settings.names and not sources:
         raise _no_columns(file, settings, source.column_names)
+    in_file = {column.name: name_in_file(column.name) for column in settings.columns}
+    sources |= {name: sources[source_name] for name, source_name in in_file.items() if source_name in sources}
     converter.look_at(rows, sources)
     converted = {
         column.name: converter.convert(column, sources.get(column.name, pa.nulls(count)), rows)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import values_of
 from mlcore.data.columns.cells import as_text, is_numeric, mask
-from mlcore.data.columns.declared import NULL_MARKER, Column
+from mlcore.data.columns.declared import NULL_MARKER, Column, name_in_file
 from mlcore.data.columns.missing import blanked
 from mlcore.data.columns.number.values import NumberValues
 from mlcore.data.columns.timestamp.values import TimestampValues
@@ -57,5 +57,5 @@ class Converter:
 
     def _text_in_file(self, names: list[str]) -> Iterator[list[pa.Array]]:
         for rows in self._whole_file() if names else ():
-            columns = named_columns(names, rows.table, self._file).values()
+            columns = named_columns(list(map(name_in_file, names)), rows.table, self._file).values()
             yield [blanked(as_text(column), self.markers) for column in columns if not is_numeric(column.type)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.config.data import Csv
-from mlcore.data.columns.declared import MISSING_MARKERS, Column, columns_of
+from mlcore.data.columns.declared import MISSING_MARKERS, Column, columns_of, name_in_file
 from mlcore.data.columns.labels import is_positive
 from mlcore.records.base import Record
 from mlcore.runs.usercode import UserCode
@@ -50,7 +50,7 @@ class ParseSettings(Record):
     def names(self) -> list[str]:
         """The columns to look for."""
         others = [*filter(None, [self.hash_key]), *(self.where or {})]
-        return list(dict.fromkeys([column.name for column in self.columns] + others))
+        return list(dict.fromkeys([name_in_file(column.name) for column in self.columns] + others))
 
     @property
     def reads_every_column(self) -> bool:

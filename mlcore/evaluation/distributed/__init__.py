@@ -1,7 +1,7 @@
 """The gate's figures from Beam's workers, none of which holds more than one piece of the test split.
 
 Which rows count depends on the whole split, so there are three passes. The first scores each piece and stores the
-scores. The second finds the wild labels and the ranges of scores. The third adds up the metrics' sums.
+scores. The second finds the ranges of scores. The third adds up the metrics' sums.
 """
 
 from mlcore.data.beam import run_passes

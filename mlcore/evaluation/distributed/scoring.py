@@ -10,7 +10,6 @@ import numpy as np
 from mlcore.evaluation.contenders import Contender, Contest
 from mlcore.evaluation.distributed.split import Scores, Split, lots_of
 from mlcore.evaluation.distributed.survey import Survey
-from mlcore.evaluation.evidence import label_notes
 from mlcore.evaluation.importance import Sample
 from mlcore.evaluation.judging import Request
 from mlcore.evaluation.metrics import metric_names
@@ -80,8 +79,7 @@ class Scoring:
             faults=[each and each.text for each in found["faults"]],
             refusals=[each.text if each else "" for each in found["refusals"]],
             slicings=slicings,
-            notes=new_class_notes(found["classes"], first.label)
-            + label_notes(request.training_labels, request.selection_labels),
+            notes=new_class_notes(found["classes"], first.label),
             sample=found["sample"],
             baseline_takes_all=bool(request.earlier) and not found["refusals"][0],
         )

@@ -15,9 +15,6 @@ from mlcore.evaluation.evidence import NO_BASELINE, Evidence, FairRows, not_comp
 from mlcore.evaluation.judging import Judged
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.sums import Lowest, ScoreBins, SummedPair
-from mlcore.evaluation.wild_labels import (
-    LabelSpread,
-)
 
 _GROUPS_IN_A_SLICE = 100
 
@@ -26,10 +23,7 @@ _GROUPS_IN_A_SLICE = 100
 class Summing:
     split: Split
     bins: dict[tuple[Rows, Where], ScoreBins]
-    wild_ids: dict[Rows, list[int]]
-    wild_notes: dict[Rows, list[str]]
     centre: list[float] | None
-    misleading: list[LabelSpread]
     own: int
     counts: dict[int, np.ndarray]
     samples: dict[Rows, Lowest]
@@ -43,10 +37,7 @@ class Summing:
         if not (piece := self.split.read(index)):
             return None
         found: dict[Any, Any] = {}
-        for name, every in sets_of(*piece).items():
-            evidence = every.without(np.isin(every.ids, self.wild_ids.get(name, [])))  # type: ignore[arg-type]
-            if not len(evidence.candidate):
-                continue
+        for name, evidence in sets_of(*piece).items():
             found[name, None] = self._sums(name, evidence, None, np.arange(len(evidence.candidate)))
             if name == self._shown:
                 for where, rows in self.split.slices(evidence):
@@ -80,15 +71,12 @@ class Summing:
             own=found[OWN, None],
             baseline=shared,
             best=rivals[1] if rivals[1:] else None,
-            trivial=gate.Trivial(
-                gate.trivial_predictor(sample[0])[0], found[TRIVIAL, None], self.wild_notes.get(TRIVIAL, [])
-            ),
+            trivial=gate.Trivial(gate.trivial_predictor(sample[0])[0], found[TRIVIAL, None]),
             slices=slices,
-            misleading=self.misleading,
             notes=split.notes,
             slice_notes=[each.note for each in split.slicings.values() if each.note],
         )
-        evaluation = gate.judge(figures, request.config.gate, *request.metric, skip=request.skip_gate)
+        evaluation = gate.judge(figures, request.config.gate, *request.metric, request.skip_gate, request.recorded)
         curves = curves_of(sample[0], sample[1] if sample[1:] else None)
         if "outcomes" in found:
             curves = curves.model_copy(update={"confusion": confusion_of(split.label, Counter(found["outcomes"]))})
@@ -98,7 +86,7 @@ class Summing:
         version, (why_not, notes) = self.split.request.earlier[place].version, self._account(place)
         if why_not:
             return gate.Rival(version, found[OWN, None], not_compared_reason(version, why_not), notes)
-        return gate.Rival(version, found[place, None], "", [*notes, *self.wild_notes.get(place, [])])
+        return gate.Rival(version, found[place, None], "", notes)
 
     def _account(self, place: int | None) -> tuple[str | None, list[str]]:
         split = self.split
@@ -111,4 +99,4 @@ class Summing:
     def _sample(self) -> list[Scored]:
         ids, *models = self.samples[self._shown].columns
         rows = np.argsort(ids)
-        return [each.take(rows[~np.isin(ids[rows], self.wild_ids.get(self._shown, []))]) for each in models]
+        return [each.take(rows) for each in models]

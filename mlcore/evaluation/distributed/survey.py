@@ -1,6 +1,5 @@
-"""The second pass: the wild labels, and the ranges into which scores are counted."""
+"""The second pass: the ranges into which scores are counted."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +7,12 @@ from typing import Any
 import numpy as np
 
 from mlcore.evaluation import gate
-from mlcore.evaluation.distributed.split import OWN, TRIVIAL, Rows, Split, lots_of, models_of, sets_of
+from mlcore.evaluation.distributed.split import OWN, Rows, Split, lots_of, models_of, sets_of
 from mlcore.evaluation.distributed.summing import Summing
-from mlcore.evaluation.evidence import Evidence, wild_note
+from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.judging import Judged
 from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.sums import Lowest, ScoreBins
-from mlcore.evaluation.wild_labels import (
-    count_varied,
-    far_rows,
-    lesser_errors,
-    misleading,
-    most_wild,
-    wild_among_worst,
-)
 from mlcore.records.evaluation import Curves
 
 _SCORES_A_CLASS = 2048
@@ -50,10 +41,6 @@ class Survey:
         }
         if split.label.task == "binary":
             found["scores"] = dict(self._score_samples(sets))
-        elif not own.candidate.classifies and sets:
-            found["worst"] = dict(self._worst_rows(sets))
-            far = far_rows(own.candidate, split.request.training_labels)
-            found["far"] = Lowest.of(split.sample_rows, lots_of(own)[far], own.candidate.take(far))
         return found
 
     def _score_samples(self, sets: dict[Rows, Evidence]) -> Iterator[tuple[Any, Lowest]]:
@@ -66,16 +53,6 @@ class Survey:
                 for side in (0, 1):
                     chosen = rows[scored.targets[rows] == side]
                     yield (name, where, side), Lowest.of(most, lots[chosen], scored.outputs[chosen, 1])
-
-    def _worst_rows(self, sets: dict[Rows, Evidence]) -> Iterator[tuple[Any, Lowest]]:
-        """For each pair of models and each label, the rows that both miss by most."""
-        label = self.split.label
-        most = min(self.split.sample_rows, most_wild(self.split.rows * math.prod(label.shape)) + 1)
-        for name, evidence in sets.items():
-            if evidence.baseline is not None:
-                errors = lesser_errors(evidence.candidate, evidence.baseline).max(axis=1)
-                for index in range(len(label.names)):
-                    yield (name, index), Lowest.of(most, -errors[:, index], evidence.ids, *models_of(evidence))
 
     def settled(self, found: dict[str, Any] | None) -> "Summing | _Refusal":
         split, request = self.split, self.split.request
@@ -94,20 +71,9 @@ class Survey:
             for name, where, side in scores
             if side
         }
-        wild_ids: dict[Rows, list[int]] = {}
-        wild_labels: dict[Rows, list[float]] = {}
-        for (name, index), worst in found.get("worst", {}).items():
-            ids, candidate, other = worst.columns
-            rows = found["own"] if name == TRIVIAL else found["counts"][name][-1]
-            varied = round(count_varied(sample.by_label(sample.targets)[..., index]) * rows / len(sample))
-            wild = wild_among_worst(candidate, other, request.training_labels, index, varied)
-            wild_ids[name] = [*wild_ids.get(name, []), *ids[wild.any(axis=1)]]
-            wild_labels[name] = [*wild_labels.get(name, []), *candidate.by_label(candidate.targets)[..., index][wild]]
-        wild_notes = {name: [wild_note(np.array(labels))] for name, labels in wild_labels.items() if labels}
         centre = None if sample.classifies else sample.label_means().tolist()
         kept = {name: found[name] for name in ("own", "counts", "samples")}
-        spreads = misleading(found["far"].columns[0], request.training_labels) if "far" in found else []
-        return Summing(split, bins, wild_ids, wild_notes, centre, spreads, **kept)
+        return Summing(split, bins, centre, **kept)
 
 
 @dataclass(frozen=True)

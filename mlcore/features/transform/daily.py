@@ -52,7 +52,8 @@ class _Part:
     def key(self, splits: Splits, analysis_id: str) -> str:
         """A day has the same examples as a test day, an eval day and a training day."""
         by_hash = splits.rule.kind == "hash" and self.partition.role == "data"
-        return fingerprint(analysis_id, self.partition.key, self.days, self.split if by_hash else None)
+        wild = [(each.column, each.below, each.above) for each in splits.rule.wild_labels]
+        return fingerprint(analysis_id, self.partition.key, self.days, self.split if by_hash else None, wild)
 
 
 @dataclass(frozen=True)

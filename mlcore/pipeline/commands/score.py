@@ -14,6 +14,7 @@ from mlcore.config import Pipeline
 from mlcore.config.messages import choices_hint
 from mlcore.data.ingest.eval_sets import files_of_set, parse_eval_set
 from mlcore.data.ingest.splits import Splits
+from mlcore.data.ingest.wild_labels import screened
 from mlcore.data.readers.settings import parse_settings
 from mlcore.data.run_splits import splits_of
 from mlcore.errors import ConfigError, DataError
@@ -66,8 +67,11 @@ class EvalSets:
     def tables(self, name: str) -> Iterator[pa.Table]:
         if split := next((each for each in SPLITS if each == name), None):
             return labelled(self.run, split)
-        rule = splits_of(self.run).rule.model_copy(update={"ready_made": ["test"]})
-        return labelled(self.run, "test", Splits(self.run.config, self.folder, [self.named[name]], rule))
+        rule = splits_of(self.run).rule.model_copy(update={"ready_made": ["test"], "wild_labels": []})
+        splits = screened(Splits(self.run.config, self.folder, [self.named[name]], rule))
+        for wild in splits.rule.wild_labels:
+            log.warning("%s: %s", name, wild)
+        return labelled(self.run, "test", splits)
 
     def score(self, model: Location) -> dict[str, SetScores]:
         from mlcore.features.pretrained.embedding import cache_of

@@ -10,14 +10,12 @@ from mlcore.config.execution import STAGES
 from mlcore.config.gate import ThresholdTarget
 from mlcore.evaluation.metric_names import gate_metric
 from mlcore.evaluation.wording import figure
-from mlcore.records.data import SPLITS
 from mlcore.records.evaluation import CURVES_FILE, DIGESTS_FILE, Evaluation
 from mlcore.records.importance import IMPORTANCE_FILE
 from mlcore.records.registry import Version
 from mlcore.records.training import Exported, Trained
 from mlcore.records.validation import Validated
 from mlcore.registry.log import Registry
-from mlcore.registry.targets.serving_folder import MARKER, held_out_model
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint, library_line
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
     from mlcore.evaluation.scoring import Model
 
 logger = logging.getLogger(__name__)
-REVISION = 4
+REVISION = 5
 _IMPORTANCE_SHARE = 0.08
 """Of the run's time so far."""
 _LEAST_IMPORTANCE_SECONDS = 0.3
@@ -92,9 +90,9 @@ def _evaluate(
     from mlcore.evaluation.seen_rows import SeenRows
     from mlcore.evaluation.threshold import threshold_notes
     from mlcore.evaluation.user_metrics import user_metrics
-    from mlcore.evaluation.wild_labels import spreads_of
     from mlcore.learners.labelled import labelled, read_labelled
-    from mlcore.learners.trained_on import lineage_digests, seen_by
+    from mlcore.learners.trained_on import lineage_digests
+    from mlcore.pipeline.stages.earlier_versions import earlier_versions
 
     config, spec = run.config, exported.value.spec
     splits = splits_of(run, validated)
@@ -108,26 +106,16 @@ def _evaluate(
     if digests:
         (folder / DIGESTS_FILE).write_bytes(digests.to_bytes())
 
-    def rival(version: Version) -> Contender:
-        model, trained_rows = held_out_model(run.workspace, version)
-        seen = seen_by(run, version, trained_rows, splits.rule)
-        load = functools.partial(load_model, model) if (model / MARKER).exists() else None
-        return Contender(load, seen, version.number)
-
-    spreads = [
-        spreads_of(labelled(run, split), spec.label, config.weight) if config.task == "regression" else []
-        for split in SPLITS[:2]
-    ]
+    earlier = earlier_versions(run, rivals, spec, splits, validated, load_model)
     load = functools.partial(load_model, exported.files / "model")
     request = Request(
-        pieces=[functools.partial(read_labelled, run, piece) for piece in splits.pieces("test")],
+        pieces=[functools.partial(read_labelled, run, piece) for piece in earlier.rows.pieces()],
         candidate=Contender(load, SeenRows(splits.rule, exported.value.trained_rows, digests)),
-        earlier=[rival(version) for version in rivals],
+        earlier=earlier.contenders,
         config=config,
         metric=gate_metric(config, spec.label),
         skip_gate=run.plan.skip_gate,
-        training_labels=spreads[0],
-        selection_labels=spreads[1],
+        recorded=earlier.recorded,
     )
     if on_beam:
         from mlcore.evaluation.distributed import judge_on_beam
@@ -139,7 +127,9 @@ def _evaluate(
         judged = judge_here(request, extra)
     evaluation = judged.evaluation
     judged.curves.write(folder / CURVES_FILE)
-    baseline = request.earlier[0] if evaluation.compared_rows and judged.baseline_takes_all else None
+    # Shuffling a feature means nothing to a baseline that takes other columns.
+    takes_sample = evaluation.compared_rows and judged.baseline_takes_all and not earlier.rows.models
+    baseline = request.earlier[0] if takes_sample else None
     _write_importance(run, load(), baseline, judged.sample, started, folder)
 
     if config.model.student:

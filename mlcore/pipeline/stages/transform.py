@@ -33,6 +33,7 @@ def _make(run: Run, folder: Location) -> Transformed:
             error, files, parse_settings(run.config, run.plan.code), run.config.forecast.keys
         ) from None
     warnings = precision_notes(run.config, run.workspace.home, run.output("validate", Validated).value.partitions)
+    warnings += map(str, transformed.rule.wild_labels)
     if run.plan.model_type == "tfx" and (markers := run.config.data.csv.missing):
         warnings.append(
             f"Training reads {', '.join(map(repr, markers))} as missing (`data.csv.missing`), and the signatures that "

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import mlcore
 from mlcore.config import Pipeline
+from mlcore.config.features import Feature
 from mlcore.config.loading import with_overrides
 from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.plan import plan
@@ -122,12 +123,21 @@ def test_days_that_the_baseline_trained_on_are_not_compared(config, live):
     assert f"because version {live.version} has trained on them" in evaluation.notes[0]
 
 
-def test_a_baseline_whose_files_are_gone_gives_a_verdict_with_that_reason(untrained, live, tmp_path):
+def test_a_baseline_whose_files_are_gone_is_met_by_its_recorded_score(untrained, live, tmp_path):
     shutil.copytree(untrained.root, tmp_path / "store")
     moved = with_overrides(untrained, {"root": str(tmp_path / "store"), "gate.beat_trivial": False})
     workspace = Workspace.of(moved)
     (workspace.home / Registry(workspace).state().versions[live.version].model).delete()
     workspace.serving.delete()
     evaluation = evaluated(moved)
-    assert evaluation.passed
-    assert "thresholds alone decide: it could not be loaded" in evaluation.reason
+    assert not evaluation.passed
+    assert f"its files are gone. The model is worse than version {live.version}'s recorded score" in evaluation.reason
+
+
+@pytest.mark.parametrize("features", [{"x": "number"}, {"x": "number", "z": "category"}])
+def test_the_live_model_still_gets_a_feature_that_was_removed_or_retyped(untrained, live, features):
+    changed = untrained.model_copy(update={"features": {name: Feature(type=kind) for name, kind in features.items()}})
+    evaluation = evaluated(changed)
+    assert (evaluation.passed, evaluation.compared_rows) == (False, evaluation.rows)
+    assert evaluation.comparisons[0].other == pytest.approx(live.metrics["auc"])
+    assert "--skip-gate" in evaluation.reason

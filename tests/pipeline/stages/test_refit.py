@@ -114,7 +114,7 @@ def test_it_is_on_for_trees_and_blends_where_days_are_held_out(project, override
     assert draft_plan(load_config(project, overrides), LAST_DAY).refits == refits
 
 
-def test_a_wild_test_label_passes_the_gate_and_is_kept_from_the_served_model(tmp_path):
+def test_a_wild_test_label_is_left_out_of_the_metrics_and_of_the_refit(tmp_path):
     def rows_of(day):
         rows = sales(day)
         rows.loc[0, "appeal"] = 999_999 if day == LAST_DAY else 0
@@ -122,8 +122,9 @@ def test_a_wild_test_label_passes_the_gate_and_is_kept_from_the_served_model(tmp
 
     file = write_project(tmp_path, rows_of, task="regression", label="appeal", model={"type": "trees"})
     result = mlcore.run(load_config(file), date=LAST_DAY)
-    assert (result.status, result.trained_through) == ("live", days_ago(2))
-    assert "set aside for the held-out one. The held-out rows have a wild label of 999999" in result.reason
+    assert (result.status, result.trained_through, result.rows["test"]) == ("live", LAST_DAY, 199)
+    assert result.metrics["rmse"] < 10
+    assert "has 1 wild label, 999999" in Path(result.report_path).read_text()
 
 
 def test_a_model_refitted_on_labels_that_were_corrected_during_the_run_is_not_served(tmp_path):

@@ -1,0 +1,70 @@
+"""Reads the test rows with an earlier model's inputs beside the run's own, so that a changed feature is still compared.
+
+Such an input is a further column, named by a prefix and the name that it has in the files.
+"""
+
+import datetime as dt
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mlcore.config import Pipeline
+from mlcore.data.columns.declared import Column, columns_of, name_in_file, prefix_of_version
+from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.pieces import Piece, may_hold
+from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.splits import Splits
+from mlcore.data.ingest.windows import Windows
+from mlcore.data.readers.settings import parse_settings
+from mlcore.errors import DataError
+from mlcore.records.data import Partition
+from mlcore.records.model import ModelSpec
+from mlcore.runs.run import Run
+
+
+@dataclass(frozen=True)
+class ComparisonRows:
+    """The test split of a run, with the inputs of the earlier models that have been added."""
+
+    run: Run
+    splits: Splits
+    sources: Sequence[Partition]
+    """The files that the partitions were read from."""
+    columns: Sequence[Column] = ()
+    models: Sequence[tuple[str, ModelSpec]] = ()
+    """Those whose inputs differ from the run's, each with its prefix."""
+
+    def with_inputs_of(self, version: int, spec: ModelSpec, config: Pipeline) -> "ComparisonRows":
+        """`config` is what the version was trained under. Raises DataError if the files no longer give its inputs."""
+        prefix, taken = prefix_of_version(version), {each.name for each in spec.inputs}
+        own = [each.model_copy(update={"role": "other"}) for each in columns_of(self.run.config)]
+        needed = [each.model_copy(update={"role": "other"}) for each in columns_of(config) if each.name in taken]
+        columns = [each.model_copy(update={"name": prefix + each.name}) for each in needed if each not in own]
+        ours, theirs = self.splits.rule.windowing, spec.windowing
+        if not columns and not (ours and theirs and theirs.shapes.items() - ours.shapes.items()):
+            return self
+        added = replace(self, columns=[*self.columns, *columns], models=[*self.models, (prefix, spec)])
+        return replace(added, splits=added._read_again()) if columns else added
+
+    def pieces(self) -> list[Piece]:
+        windowings = tuple((prefix, spec.windowing) for prefix, spec in self.models if spec.windowing)
+        pieces = self.splits.pieces("test")
+        return [replace(each, earlier=windowings) if isinstance(each, Windows) else each for each in pieces]
+
+    def _read_again(self) -> Splits:
+        run, rule = self.run, self.splits.rule
+        # A forecast takes its history from the days before the test days.
+        before = [each for each in self.splits.partitions if rule.windowing or may_hold(each, rule, "test")]
+        sources = {(each.date, each.role): each for each in self.sources}
+        parsing, profiling = parse_settings(run.config, run.plan.code), ProfileSettings.of(run.config)
+        parsing = parsing.model_copy(update={"columns": [*parsing.columns, *self.columns]})
+        keyed = by_key([sources[each.date, each.role] for each in before], parsing, profiling)
+        since = rule.first_day or dt.date.min
+        stored = stored_partitions(run.workspace, keyed, parsing, profiling, run.config.beam.args, run.plan.date, since)
+        for own, reading in zip(before, (each.reading for each in stored), strict=True):
+            absent = [each.name for each in self.columns if each.name in reading.absent]
+            if absent and may_hold(own, rule, "test"):
+                raise DataError(f"it needs the column {name_in_file(absent[0])!r}, which the files no longer have")
+            if reading.failure or reading.parsed.rows != own.rows:
+                names = ", ".join(dict.fromkeys(repr(name_in_file(each.name)) for each in self.columns))
+                raise DataError(f"the files hold values of {names} that it cannot read")
+        return replace(self.splits, partitions=[each.reading.parsed for each in stored])

@@ -1,0 +1,109 @@
+"""Finds the numeric labels, such as a -9999999 among prices, that would outweigh all others in a squared error.
+
+They are looked for once, in the whole window. The split rule records them, and a piece leaves them out when it is read.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mlcore.data.columns.declared import DAY, columns_of
+from mlcore.data.ingest.split_rules import on_days
+from mlcore.data.ingest.splits import Splits
+from mlcore.records.data import WildLabels
+
+_FEWEST_USUAL = 20
+_GAP, _ALWAYS_FEW, _MOST_SHARE = 10, 3, 0.005
+_WIDE_GAP, _MOST_SHARE_BEYOND_WIDE_GAP = 1000, 0.05
+_TAIL_VALUES = 50
+_TAIL_STEPS = 9
+"""A tail leaves a gap of this many of its typical steps about once in a thousand samples."""
+_PLACEHOLDER = re.compile(r"(-?9{4,}|-999)(\.9+)?")
+
+
+def screened(splits: Splits) -> Splits:
+    """The same splits, without the wild labels that their partitions hold."""
+    config = splits.config
+    if config.classifies or config.split.keep_wild_labels:
+        return splits
+    single = [each for each in columns_of(config) if not each.shape]
+    # A label that user code derives is not known yet, so the numbers that it is made from stand for it.
+    sources = config.label_inputs if config.label_inputs is not None else config.label
+    labels = [each.name for each in single if each.name in sources and each.type == "number"]
+    others = [each.name for each in single if each.name not in labels and each.type in ("number", "category")]
+
+    def features() -> Iterator[pa.Array]:
+        return (_column(splits, name) for name in (*others, DAY))
+
+    found = (find_wild(name, _column(splits, name).to_numpy(zero_copy_only=False), features) for name in labels)
+    return replace(splits, rule=splits.rule.model_copy(update={"wild_labels": list(filter(None, found))}))
+
+
+def find_wild(name: str, labels: np.ndarray, features: Callable[[], Iterable[pa.Array]]) -> WildLabels | None:
+    """The labels beyond the nearest gap that neither a long tail nor a feature explains.
+
+    `features` gives the other columns of the same rows, and is called only where such a gap has been found.
+    """
+    known = labels[np.isfinite(labels)]
+    median = float(np.median(known)) if len(known) else 0.0
+    distances = np.where(np.isfinite(labels), np.abs(labels - median), 0)
+    # Only labels off the median count, so that where most are 0 the others do not pass as a few.
+    ordered = np.sort(distances[distances > 0])
+    for first in np.flatnonzero(ordered[_FEWEST_USUAL:] > _GAP * ordered[_FEWEST_USUAL - 1 : -1]) + _FEWEST_USUAL:
+        far = distances >= ordered[first]
+        if _are_placeholders(labels[far]) or (_stand_apart(ordered, first) and not _are_explained(far, features)):
+            wild, usual = labels[far], labels[~far & np.isfinite(labels)]
+            return WildLabels(
+                column=name,
+                below=max(wild[wild < median], default=None),
+                above=min(wild[wild > median], default=None),
+                count=len(wild),
+                farthest=labels[distances.argmax()],
+                usual=(usual.min(), usual.max()),
+            )
+    return None
+
+
+def _are_placeholders(labels: np.ndarray) -> bool:
+    return all(_PLACEHOLDER.fullmatch(f"{each:.15g}") for each in np.unique(labels))
+
+
+def _stand_apart(ordered: np.ndarray, first: int) -> bool:
+    """Whether the distances from `first` on are few, and lie further out than the tail beneath them would reach."""
+    count, gap = len(ordered) - first, ordered[first] / ordered[first - 1]
+    share = _MOST_SHARE_BEYOND_WIDE_GAP if gap > _WIDE_GAP else _MOST_SHARE
+    # In a Pareto tail, the steps between the logarithms of the largest values, times their rank, are exponential.
+    steps = -np.diff(np.log(ordered[:first][::-1][:_TAIL_VALUES]))
+    typical = np.median(steps * np.arange(1, len(steps) + 1)) / math.log(2)
+    return bool(count <= max(_ALWAYS_FEW, share * len(ordered)) and count * math.log(gap) > _TAIL_STEPS * typical)
+
+
+def _are_explained(far: np.ndarray, features: Callable[[], Iterable[pa.Array]]) -> bool:
+    """Whether most of these rows lie side by side when sorted by one column, so that a model can learn them."""
+    needed = max(2, np.count_nonzero(far) / 2)
+    # Rows with equal values must not keep the order of the file, in which a burst of bad rows lies together.
+    shuffled = np.random.default_rng(0).permutation(len(far))
+    for column in features() if np.count_nonzero(far) > needed else ():
+        in_order = far[shuffled][pc.sort_indices(column.take(shuffled)).to_numpy()]
+        if np.count_nonzero(in_order[1:] & in_order[:-1]) >= needed:
+            return True
+    return False
+
+
+def _column(splits: Splits, name: str) -> pa.Array:
+    """Of all rows in the window."""
+    rule, chunks = splits.rule, []
+    for partition in splits.partitions:
+        for shard in partition.shards:
+            with (splits.home / shard.path).open() as stream:
+                table = pq.ParquetFile(stream).read(list({name, DAY}))
+            if partition.role == "data" and rule.first_day and rule.last_day:
+                table = table.filter(pa.array(on_days(table, [(rule.first_day, rule.last_day)])))
+            chunks += table[name].chunks
+    return pa.concat_arrays(chunks) if chunks else pa.array([], pa.float64())

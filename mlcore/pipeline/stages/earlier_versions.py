@@ -1,0 +1,62 @@
+"""Makes the baseline and the best recent version ready to be scored on a run's test rows."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from mlcore.data.ingest.earlier_inputs import ComparisonRows
+from mlcore.data.ingest.splits import Splits
+from mlcore.data.sources.partitions import find_partitions
+from mlcore.errors import DataError
+from mlcore.evaluation.contenders import Contender
+from mlcore.evaluation.recorded import Recorded, other_target
+from mlcore.evaluation.scoring import Model
+from mlcore.learners.trained_on import seen_by
+from mlcore.records.model import ModelSpec
+from mlcore.records.registry import Version
+from mlcore.records.training import Exported
+from mlcore.records.validation import Validated
+from mlcore.registry.targets.serving_folder import MARKER, held_out_model
+from mlcore.runs.run import Run
+from mlcore.storage import Location
+from mlcore.storage.outputs import Output
+
+
+@dataclass(frozen=True)
+class EarlierVersions:
+    rows: ComparisonRows
+    contenders: list[Contender]
+    recorded: Recorded | None
+    """Of the baseline."""
+
+
+def earlier_versions(
+    run: Run,
+    versions: Sequence[Version],
+    candidate: ModelSpec,
+    splits: Splits,
+    validated: Output[Validated],
+    load: Callable[[Location], Model],
+) -> EarlierVersions:
+    """`versions` begins with the baseline. One that cannot be scored becomes a contender that says why."""
+    is_planned = validated.key == run.output("validate", Validated).key
+    sources = run.plan.partitions if is_planned else find_partitions(run.config, run.plan.date, refresh=False)[0]
+    rows, contenders, recorded = ComparisonRows(run, splits, sources), [], []
+    for version in versions:
+        folder, trained_rows = held_out_model(run.workspace, version)
+        contender = Contender(None, seen_by(run, version, trained_rows, splits.rule), version.number)
+        exported = run.workspace.outputs("export", Exported).find(version.outputs["export"])
+        changed = exported and other_target(exported.value.spec, candidate)
+        if changed:
+            contender = replace(contender, why_not=changed)
+        elif exported and (folder / MARKER).exists():
+            made = Run.open((run.workspace.home / version.run).url)
+            try:
+                rows = rows.with_inputs_of(version.number, exported.value.spec, made.config)
+                contender = replace(contender, load=functools.partial(load, folder))
+            except DataError as error:
+                contender = replace(contender, why_not=str(error).rstrip("."))
+        contenders.append(contender)
+        by_entity = version.split.kind == "hash" and splits.rule.key not in (None, version.split.key)
+        recorded.append(Recorded({} if changed else version.metrics, by_entity))
+    return EarlierVersions(rows, contenders, recorded[0] if recorded else None)
