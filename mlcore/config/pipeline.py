@@ -16,6 +16,7 @@ from mlcore.config.forecast import Forecast
 from mlcore.config.gate import Gate, ThresholdTarget
 from mlcore.config.model_types import MODEL_TYPES
 from mlcore.config.monitor import Monitor
+from mlcore.config.prediction import Prediction
 from mlcore.config.publish import Publish
 from mlcore.config.retention import Retention
 from mlcore.config.schedule import Schedule
@@ -81,6 +82,7 @@ class Pipeline(Section):
     schedule: Schedule = Field(default_factory=Schedule)
     monitor: Monitor = Monitor()
     publish: Publish = Publish()
+    predict: Prediction = Prediction()
     retention: Retention = Field(default_factory=Retention)
     card: Card = Card()
     module_file: ModuleReference | None = None

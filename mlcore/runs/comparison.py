@@ -3,7 +3,7 @@
 from mlcore.runs.plan import Plan
 from mlcore.storage.fingerprints import fingerprint
 
-_NO_PART_OF_THE_MODEL = {"schedule", "monitor", "card", "publish", "retention", "beam", "stages", "root"}
+_NO_PART_OF_THE_MODEL = {"schedule", "monitor", "predict", "card", "publish", "retention", "beam", "stages", "root"}
 # A deployment may move the files, so what they hold is compared instead.
 _PATHS = {
     "module_file": True,
