@@ -81,6 +81,12 @@ def write_bert(folder, lowercase=True, seed=0, **changes):
     return folder
 
 
+def modules(*kinds):
+    """The text of a modules.json in which these follow the transformer."""
+    places = [("Transformer", ""), *((kind, f"{index}_{kind}") for index, kind in enumerate(kinds, 1))]
+    return json.dumps([{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in places])
+
+
 def write_distilbert(folder):
     """The same function as `write_bert`'s, in half precision and without the prefix of the original's names."""
     arrays = bert_arrays()

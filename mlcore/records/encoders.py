@@ -22,6 +22,8 @@ class EncoderPin(Record):
     """On Hugging Face."""
     weights: str
     """The key of the stored encoder."""
+    sought: list[str] = []
+    """The names of the files that were looked for. If others matter now, the same commit is fetched again."""
 
 
 class EncoderSpec(Record):

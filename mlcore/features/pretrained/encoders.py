@@ -12,6 +12,7 @@ import numpy as np
 
 from mlcore.environment import heavy_imports
 from mlcore.errors import ConfigError
+from mlcore.features.pretrained.sentence_settings import DENSE_WEIGHTS
 from mlcore.features.pretrained.supported import INSTALL, WEIGHTS, image_model, text_model
 from mlcore.features.pretrained.weights import stored_files
 from mlcore.features.pretrained.wordpiece import WordPiece
@@ -27,6 +28,7 @@ with heavy_imports():
 
 _TOKENS_A_CALL = 1536
 _IMAGES_A_CALL = 8
+_BELOW_ANY_TOKEN = 1e6
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": tf.bfloat16.as_numpy_dtype}
 # A training batch is sorted by length and cut at these shares, so that one long text does not pad all the others.
 _LENGTH_CUTS = (0.15, 0.5)
@@ -68,11 +70,13 @@ class TextEncoder(Encoder):
     def __init__(self, spec: EncoderSpec, files: Mapping[str, bytes]) -> None:
         model = text_model(files)
         self._backbone = backbone = _backbone(model.config, files[WEIGHTS])
-        self._tokenizer, self._pools_first_token = WordPiece(model.vocabulary), model.pools_first_token
+        self._tokenizer, self._settings = WordPiece(model.vocabulary), model.sentences
+        self._dense = _arrays(files[DENSE_WEIGHTS]) if model.sentences.dense_activation else {}
         self._most = min(spec.max_tokens or backbone.max_sequence_length, backbone.max_sequence_length)
         self._frozen_layers = backbone.transformer_layers[: model.layers - spec.fine_tune]
         self.tuned_layers = backbone.transformer_layers[model.layers - spec.fine_tune :]
-        self.width = backbone.hidden_dim
+        pooled_width = backbone.hidden_dim * len(model.sentences.pooling)
+        self.width = len(self._dense["linear.weight"]) if self._dense else pooled_width
         self.shape = [self._most if spec.fine_tune else self.width]
         self.tuned_state = [
             each.value for layer in backbone.layers if layer not in self.tuned_layers for each in layer.weights
@@ -81,7 +85,7 @@ class TextEncoder(Encoder):
 
     def _embed(self, cells: tf.Tensor) -> tf.Tensor:
         # Each id plus one, so that padding is 0, as it is in the rows that fill up a batch.
-        tokens = tf.cast(self._tokenizer(cells, self._most) + 1, tf.float32)
+        tokens = tf.cast(self._tokenizer(self._settings.prompt + cells, self._most) + 1, tf.float32)
         return tokens if self.tuned_layers else self.tuned(tokens)
 
     def tuned(self, embedded: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -113,8 +117,22 @@ class TextEncoder(Encoder):
         hidden = tf.stop_gradient(hidden)
         for layer in self.tuned_layers:
             hidden = layer(hidden, padding_mask=present, training=False)
-        summed = tf.reduce_sum(hidden * tf.cast(present, tf.float32)[..., None], axis=1)
-        return tf.math.l2_normalize(hidden[:, 0] if self._pools_first_token else summed, axis=1)
+        vectors = tf.concat([_pooled_tokens(hidden, present, mode) for mode in self._settings.pooling], axis=1)
+        if self._dense:
+            projected = tf.matmul(vectors, self._dense["linear.weight"].T) + self._dense.get("linear.bias", 0.0)
+            vectors = keras.activations.get(self._settings.dense_activation)(projected)
+        return tf.math.l2_normalize(vectors, axis=1)
+
+
+def _pooled_tokens(hidden: tf.Tensor, present: tf.Tensor, mode: str) -> tf.Tensor:
+    if mode == "cls":
+        return hidden[:, 0]
+    if mode == "max":
+        return tf.reduce_max(hidden - tf.where(present, 0.0, _BELOW_ANY_TOKEN)[..., None], axis=1)
+    counted = tf.cast(present, tf.float32)[..., None]
+    # The rows that fill up a batch have no token.
+    count = tf.maximum(tf.reduce_sum(counted, axis=1), 1.0)
+    return tf.reduce_sum(hidden * counted, axis=1) / (count if mode == "mean" else tf.sqrt(count))
 
 
 class ImageEncoder(Encoder):
@@ -170,16 +188,22 @@ shared_encoder = functools.lru_cache(maxsize=4)(new_encoder)
 """For uses that leave its variables as they are."""
 
 
+def _arrays(weights: bytes) -> dict[str, np.ndarray]:
+    import safetensors
+
+    return {
+        name: np.frombuffer(each["data"], _FLOATS[each["dtype"]]).astype(np.float32, copy=False).reshape(each["shape"])
+        for name, each in safetensors.deserialize(weights)
+        if each["dtype"] in _FLOATS
+    }
+
+
 def _backbone(config: Mapping[str, Any], weights: bytes, **options: Any) -> Any:
     """keras-hub sees only the checked settings and the arrays, so nothing in the model's files can name code to run."""
     import keras_hub
     import safetensors.numpy
 
-    arrays = {
-        name: np.frombuffer(each["data"], _FLOATS[each["dtype"]]).astype(np.float32, copy=False).reshape(each["shape"])
-        for name, each in safetensors.deserialize(weights)
-        if each["dtype"] in _FLOATS
-    }
+    arrays = _arrays(weights)
     # It expects the names and the parts of the original checkpoints, which a model that was trained on may lack.
     if config.get("model_type") == "distilbert":
         arrays = {f"distilbert.{name.removeprefix('distilbert.')}": values for name, values in arrays.items()}

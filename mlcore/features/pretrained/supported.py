@@ -1,14 +1,19 @@
 """Reads an encoder's settings, without TensorFlow, and refuses what mlcore cannot run exactly."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from mlcore.errors import ConfigError
+from mlcore.features.pretrained.sentence_settings import (
+    SENTENCE_FILES,
+    SentenceSettings,
+    Unsupported,
+    json_in,
+    sentence_settings,
+)
 
 WEIGHTS = "model.safetensors"
-SMALL_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt", "1_Pooling/config.json")
+SMALL_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt", *SENTENCE_FILES)
 INSTALL = 'In mlcore\'s folder, run: pip install ".[pretrained]"'
 # For each family, the keys of config.json that build its network. The first counts its layers.
 _TEXT_MODELS = {
@@ -19,10 +24,6 @@ _RESNET_BLOCKS = {"resnet18": 8, "resnet26": 8, "resnet34": 16, "resnet50": 16, 
 _TOKENIZERS = ("BertTokenizer", "DistilBertTokenizer")
 _SPECIAL_TOKENS = {"unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
 _MOST_ADDED_TOKENS = 32
-
-
-class Unsupported(ConfigError):
-    """Its text goes on from the encoder's name."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class TextModel:
     config: dict[str, Any]
     layers: int
     vocabulary: Vocabulary
-    pools_first_token: bool
+    sentences: SentenceSettings
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def described(files: Mapping[str, bytes], column_type: str) -> TextModel | Image
 
 
 def text_model(files: Mapping[str, bytes]) -> TextModel:
-    config = _json(files, "config.json")
+    config = json_in(files, "config.json")
     family, cure = _family(config), "Use a BERT, DistilBERT or MiniLM, such as sentence-transformers/all-MiniLM-L6-v2."
     if family not in _TEXT_MODELS:
         raise Unsupported(f"is a {family} model, which is not supported for text. {cure}")
@@ -76,16 +77,17 @@ def text_model(files: Mapping[str, bytes]) -> TextModel:
         if config.get(key, usual).removesuffix("_new") != usual:
             raise Unsupported(f"has the {key} {config[key]}, which is not supported. {cure}")
     keys = (*_TEXT_MODELS[family], "vocab_size", "max_position_embeddings", "model_type")
-    pooling = _json(files, "1_Pooling/config.json")
-    vocabulary = _vocabulary(files)
+    sentences, vocabulary = sentence_settings(files), _vocabulary(files)
+    if sentences.lowercase and not vocabulary.lowercase:
+        vocabulary = replace(vocabulary, lowercase=True, strip_accents=bool(vocabulary.strip_accents))
     if max(vocabulary.ids.values()) >= config["vocab_size"]:
         raise Unsupported("has more tokens in its tokenizer than in its network. Save the two together.")
     kept = {key: config[key] for key in keys}
-    return TextModel(kept, config[keys[0]], vocabulary, bool(pooling.get("pooling_mode_cls_token")))
+    return TextModel(kept, config[keys[0]], vocabulary, sentences)
 
 
 def image_model(files: Mapping[str, bytes]) -> ImageModel:
-    config = _json(files, "config.json")
+    config = json_in(files, "config.json")
     if (family := _family(config)) not in _RESNET_BLOCKS:
         raise Unsupported(
             f"is a {family} model, which is not supported for images. Use one of timm's {', '.join(_RESNET_BLOCKS)}, "
@@ -103,7 +105,7 @@ def _family(config: Mapping[str, Any]) -> str:
 
 def _vocabulary(files: Mapping[str, bytes]) -> Vocabulary:
     """As in `transformers`, tokenizer_config.json overrides tokenizer.json, and vocab.txt stands in for that."""
-    settings, saved = _json(files, "tokenizer_config.json"), _json(files, "tokenizer.json")
+    settings, saved = json_in(files, "tokenizer_config.json"), json_in(files, "tokenizer.json")
     if saved:
         model, normalizer, added = saved["model"], saved["normalizer"] or {}, saved["added_tokens"]
         kind = model.get("type", "WordPiece" if model.get("continuing_subword_prefix") == "##" else "BPE or Unigram")
@@ -112,7 +114,7 @@ def _vocabulary(files: Mapping[str, bytes]) -> Vocabulary:
             raise _other_tokenizer(kind if kind != "WordPiece" else "modified WordPiece")
         ids = model["vocab"] | {each["content"]: each["id"] for each in added}
     else:
-        kind = settings.get("tokenizer_class") or _json(files, "config.json").get("tokenizer_class") or _TOKENIZERS[0]
+        kind = settings.get("tokenizer_class") or json_in(files, "config.json").get("tokenizer_class") or _TOKENIZERS[0]
         if kind.removesuffix("Fast") not in _TOKENIZERS:
             raise _other_tokenizer(kind)
         if "vocab.txt" not in files:
@@ -139,7 +141,3 @@ def _other_tokenizer(kind: str) -> Unsupported:
         f"has a tokenizer of the kind {kind}, which is not supported. Use an encoder with BERT's WordPiece tokenizer, "
         "such as sentence-transformers/all-MiniLM-L6-v2 or google-bert/bert-base-multilingual-cased."
     )
-
-
-def _json(files: Mapping[str, bytes], name: str) -> Any:
-    return json.loads(files.get(name, b"{}"))

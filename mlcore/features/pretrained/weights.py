@@ -8,7 +8,8 @@ from pathlib import Path
 from mlcore.config import Pipeline
 from mlcore.config.features import Feature, is_hub_name
 from mlcore.errors import ConfigError, FormatError, MlcoreError
-from mlcore.features.pretrained.supported import INSTALL, SMALL_FILES, WEIGHTS, TextModel, Unsupported, described
+from mlcore.features.pretrained.sentence_settings import DENSE_WEIGHTS, MODEL_CARD, Unsupported, implied_prompt
+from mlcore.features.pretrained.supported import INSTALL, SMALL_FILES, WEIGHTS, TextModel, described
 from mlcore.records.encoders import ENCODER, EncoderPin, StoredEncoder
 from mlcore.storage import Location, locate
 from mlcore.storage.fingerprints import fingerprint
@@ -16,6 +17,8 @@ from mlcore.storage.outputs import Output
 from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
+_WEIGHT_FILES = [WEIGHTS, DENSE_WEIGHTS]
+_FILES = [*SMALL_FILES, *_WEIGHT_FILES]
 
 
 def pin_encoders(config: Pipeline) -> dict[str, str]:
@@ -46,17 +49,19 @@ def stored_files(workspace: Workspace, weights: str) -> tuple[str, dict[str, byt
 
 def _pinned(workspace: Workspace, name: str, column_type: str) -> Output[StoredEncoder]:
     """A name on the hub keeps the commit that it had at first. A folder is read again when one of its files changes."""
-    entries = [] if is_hub_name(name) else [(locate(name) / file).stat() for file in (*SMALL_FILES, WEIGHTS)]
+    entries = [] if is_hub_name(name) else [(locate(name) / file).stat() for file in _FILES]
     file = workspace.encoders / f"{fingerprint(name, [each and each.stamp for each in entries])}.json"
     outputs, pin = workspace.outputs(ENCODER, StoredEncoder), EncoderPin.read_if_present(file)
-    if pin and (stored := outputs.find(pin.weights)):
+    if pin and pin.sought == _FILES and (stored := outputs.find(pin.weights)):
         return stored
     commit = pin.commit if pin else None
     folder, commit = _downloaded(name, commit, column_type) if is_hub_name(name) else (locate(name), None)
-    files = _read(folder, (*SMALL_FILES, WEIGHTS))
-    described(files, column_type)
-    if WEIGHTS not in files:
-        raise Unsupported(f"has no {WEIGHTS}. mlcore reads no other format, since loading a pickle can run code.")
+    files = _read(folder, _FILES)
+    model = described(files, column_type)
+    has_dense = isinstance(model, TextModel) and model.sentences.dense_activation
+    if absent := [each for each in (_WEIGHT_FILES if has_dense else [WEIGHTS]) if each not in files]:
+        raise Unsupported(f"has no {absent[0]}. mlcore reads no other format, since loading a pickle can run code.")
+    files |= implied_prompt(name, files, _read(folder, [MODEL_CARD]).get(MODEL_CARD, b""))
     digests = _digests(files)
 
     def store(target: Location) -> StoredEncoder:
@@ -65,7 +70,7 @@ def _pinned(workspace: Workspace, name: str, column_type: str) -> Output[StoredE
         return StoredEncoder(name=name, files=digests)
 
     stored = outputs.obtain(fingerprint(digests), store)
-    EncoderPin(name=name, commit=commit, weights=stored.key).write(file)
+    EncoderPin(name=name, commit=commit, weights=stored.key, sought=_FILES).write(file)
     return stored
 
 
@@ -83,7 +88,8 @@ def _downloaded(name: str, commit: str | None, column_type: str) -> tuple[Locati
         small = snapshot_download(repository, revision=commit or revision or None, allow_patterns=list(SMALL_FILES))
         described(_read(locate(small), SMALL_FILES), column_type)
         commit = Path(small).name
-        return locate(snapshot_download(repository, revision=commit, allow_patterns=[WEIGHTS])), commit
+        whole = snapshot_download(repository, revision=commit, allow_patterns=[*_WEIGHT_FILES, MODEL_CARD])
+        return locate(whole), commit
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
         raise Unsupported(
             "is neither a folder nor a model on Hugging Face. Correct it, or set HF_TOKEN if the model is private."

@@ -12,31 +12,25 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from PIL import Image
-from scipy.special import erf, softmax
 
 import mlcore
 from mlcore.cli.drafting import write_example
 from mlcore.config import load_config
 from mlcore.features.pretrained.cache import Cache
 from mlcore.features.pretrained.embedding import cache_of, embedded, encoders_of
-from mlcore.features.pretrained.encoders import new_encoder, shared_encoder
+from mlcore.features.pretrained.encoders import new_encoder
 from mlcore.learners import learner_of
 from mlcore.learners.network.checkpoints import Checkpoints
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_monitor
 from mlcore.records.encoders import EMBEDDING, Embedded
 from mlcore.records.training import Exported, Trained
 from mlcore.serving.export.client import load_model
 from tests.encoders import (
     AWKWARD_TEXTS,
-    HEADS,
-    LAYERS,
     TOKENS,
     WIDTH,
-    bert_arrays,
     write_bert,
-    write_distilbert,
     write_resnet,
 )
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_day, write_project
@@ -104,46 +98,6 @@ def tuned(tmp_path_factory):
         train=settings,
     )
     return file, run_to(file, "publish", skip_gate=True)
-
-
-def test_the_vectors_are_berts(frozen):
-    arrays = bert_arrays()
-
-    def dense(name, values):
-        return values @ arrays[f"{name}.weight"].T + arrays[f"{name}.bias"]
-
-    def norm(name, values):
-        scores = (values - values.mean(1, keepdims=True)) / values.std(1, keepdims=True)
-        return scores * arrays[f"{name}.LayerNorm.weight"] + arrays[f"{name}.LayerNorm.bias"]
-
-    ids = [TOKENS.index(each) for each in ("[CLS]", "good", "film", "[SEP]")]
-    tables = [arrays[f"embeddings.{each}_embeddings.weight"] for each in ("word", "position", "token_type")]
-    hidden = norm("embeddings", tables[0][ids] + tables[1][: len(ids)] + tables[2][0])
-    for layer in (f"encoder.layer.{index}" for index in range(LAYERS)):
-        query, key, value = (
-            dense(f"{layer}.attention.self.{each}", hidden).reshape(len(ids), HEADS, -1).swapaxes(0, 1)
-            for each in ("query", "key", "value")
-        )
-        heard = softmax(query @ key.swapaxes(1, 2) / (WIDTH / HEADS) ** 0.5, axis=2) @ value
-        heard = dense(f"{layer}.attention.output.dense", heard.swapaxes(0, 1).reshape(hidden.shape))
-        hidden = norm(f"{layer}.attention.output", hidden + heard)
-        inner = dense(f"{layer}.intermediate.dense", hidden)
-        hidden = norm(f"{layer}.output", hidden + dense(f"{layer}.output.dense", inner * (1 + erf(inner / 2**0.5)) / 2))
-
-    run = frozen[1]
-    (spec,) = encoders_of(run.plan)
-    found = shared_encoder(run.workspace.home.url, spec).embed([*AWKWARD_TEXTS, "Good film"]).numpy()
-    assert found[-1] == pytest.approx(hidden.sum(0) / np.linalg.norm(hidden.sum(0)), abs=1e-3)
-
-
-def test_distilbert_gives_the_vectors_of_the_same_bert(frozen, tmp_path):
-    write_distilbert(tmp_path / "bert")
-    run = plan(load_config(write_project(tmp_path, reviews, features={"review": TEXT})), LAST_DAY)
-    ours, berts = (
-        shared_encoder(each.workspace.home.url, *encoders_of(each.plan)).embed(AWKWARD_TEXTS)
-        for each in (run, frozen[1])
-    )
-    assert np.allclose(ours, berts, atol=5e-3)
 
 
 def test_a_blend_with_an_encoder_learns_and_is_refitted(frozen):

@@ -10,7 +10,7 @@ from mlcore.config import load_config
 from mlcore.errors import ConfigError, FormatError, MlcoreError
 from mlcore.features.pretrained.weights import pin_encoders, stored_files
 from mlcore.storage.workspace import Workspace
-from tests.encoders import write_bert
+from tests.encoders import modules, write_bert
 from tests.pipelines import write_project
 
 
@@ -50,6 +50,20 @@ def test_a_name_on_the_hub_is_fetched_once_and_keeps_its_commit(tmp_path, monkey
     assert pin_encoders(project(tmp_path, "owner/model@7")) != first
 
 
+def test_a_name_that_was_pinned_without_some_files_is_fetched_again_at_its_commit(tmp_path, monkeypatch):
+    folder, asked = write_bert(tmp_path / "hub/abc"), []
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", lambda _, revision, **__: asked.append(revision) or folder
+    )
+    config = project(tmp_path, "owner/model")
+    first = pin_encoders(config)
+    (pin,) = (tmp_path / ".mlcore/shop/encoders").iterdir()
+    pin.write_text(json.dumps(json.loads(pin.read_text()) | {"sought": []}))
+    (folder / "sentence_bert_config.json").write_text("{}")
+    assert pin_encoders(config) != first
+    assert asked[2:] == ["abc", "abc"]
+
+
 def test_an_unreachable_hub_can_be_tried_again(tmp_path, monkeypatch):
     def snapshot_download(*_, **__):
         raise huggingface_hub.errors.LocalEntryNotFoundError("No route.")
@@ -70,6 +84,7 @@ def test_changed_weights_in_the_store_are_not_used(tmp_path):
         stored_files(Workspace.of(config), pinned["review"])
 
 
+WITH_DENSE = {"modules.json": modules("Pooling", "Dense"), "1_Pooling/config.json": "{}"}
 UNIGRAM = {"model": {"type": "Unigram"}, "normalizer": None, "pre_tokenizer": None, "added_tokens": []}
 
 
@@ -85,6 +100,13 @@ UNIGRAM = {"model": {"type": "Unigram"}, "normalizer": None, "pre_tokenizer": No
         ({}, {"vocab.txt": None}, {}, "has neither tokenizer.json nor vocab.txt"),
         ({}, {"config.json": "{"}, {}, "settings that cannot be read"),
         ({}, {"config.json": None}, {"encoder": "./bert"}, "has no config.json"),
+        ({}, {"1_Pooling/config.json": '{"pooling_mode": "lasttoken"}'}, {}, "pools its tokens by lasttoken"),
+        ({}, {"1_Pooling/config.json": '{"pooling_mode_weightedmean_tokens": true}'}, {}, "by weightedmean"),
+        ({}, {"modules.json": modules("Pooling", "LayerNorm")}, {}, "has the modules .*2_LayerNorm"),
+        ({}, {"modules.json": modules("Pooling")}, {}, "lacks 1_Pooling/config.json"),
+        ({}, WITH_DENSE | {"2_Dense/config.json": '{"use_residual": true}'}, {}, "kind of dense layer"),
+        ({}, WITH_DENSE | {"2_Dense/config.json": "{}"}, {}, "has no 2_Dense/model.safetensors"),
+        ({"_name_or_path": "e5-base"}, {"1_Pooling/config.json": '{"include_prompt": false}'}, {}, "its prompt out"),
         ({}, {}, {"type": "image"}, "is a bert model, which is not supported for images"),
         ({}, {}, {"fine_tune": 3}, "has 2 layers"),
     ],
@@ -92,6 +114,7 @@ UNIGRAM = {"model": {"type": "Unigram"}, "normalizer": None, "pre_tokenizer": No
 def test_what_cannot_be_run_exactly_is_refused_by_name(tmp_path, changes, files, options, message):
     folder = write_bert(tmp_path / "bert", **changes)
     for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).unlink() if text is None else (folder / name).write_text(text)
     with pytest.raises(ConfigError, match=rf"features.review.encoder: {folder} .*{message}"):
         pin_encoders(project(tmp_path, **options))
