@@ -151,6 +151,8 @@ class Split(Section):
     """Share of rows used by the gate. Default: 0.1."""
     key: Name | None = None
     """Rows with the same value in this column fall in the same split. Default: the whole source row."""
+    find_entities: bool = True
+    """Whether a split by hash without `key` keeps nearly equal rows that share their label in one split."""
     hash_version: int | None = Field(default=None, ge=1, le=2)
     """Of the hash of a whole row. Version 1 cannot tell long ids apart, and changing it moves rows between splits.
     Default: the one that the pipeline's models were split by, else 2."""

@@ -12,14 +12,14 @@ from mlcore.storage.outputs import Output
 
 def splits_of(run: Run, validated: Output[Validated] | None = None) -> Splits:
     """Of the run's own partitions, or those of `validated`, which are split anew if they are other ones."""
-    partitions = (validated or run.output("validate", Validated)).value.partitions
+    data = (validated or run.output("validate", Validated)).value
     is_own = validated is None or validated.key == run.output("validate", Validated).key
     stored = transform_of(run) if is_own else None
-    rule = stored.value.rule if stored else split_rule(run.config, run.plan.date, partitions)
+    rule = stored.value.rule if stored else split_rule(run.config, run.plan.date, data.partitions, data.grouping)
     if not stored and run.plan.network_type == ANCHORED:
         # A short series has few whole horizons or none. Where this network has no target, it keeps to its baseline.
         rule = rule.model_copy(update={"partial_horizons": "train"})
-    splits = Splits(run.config, run.workspace.home, partitions, rule)
+    splits = Splits(run.config, run.workspace.home, data.partitions, rule)
     return splits if stored else screened(splits)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from mlcore.data.ingest.split_rules import covers
 from mlcore.data.run_splits import splits_of
 from mlcore.evaluation.row_digests import RowDigests
-from mlcore.evaluation.seen_rows import SeenRows
+from mlcore.evaluation.seen_rows import SeenRows, seen_entities, splits_entities_anew
 from mlcore.learners.labelled import labelled
 from mlcore.records.data import SplitName, SplitRule, TrainedRows
 from mlcore.records.evaluation import DIGESTS_FILE, Evaluation
@@ -55,7 +55,11 @@ def version_digests(run: Run, version: Version) -> RowDigests | None:
 def seen_by(run: Run, version: Version, trained_rows: list[TrainedRows], rule: SplitRule) -> SeenRows:
     """For the version's model with these `trained_rows`. The digests lack the rows that only a refit has seen."""
     is_refitted = version.held_out is not None and trained_rows != version.held_out.trained_rows
-    return SeenRows(rule, trained_rows, None if is_refitted else version_digests(run, version))
+    digests = None if is_refitted else version_digests(run, version)
+    if not splits_entities_anew(rule, trained_rows):
+        return SeenRows(rule, trained_rows, digests)
+    test = labelled(run, "test", replace(splits_of(run), rule=rule))
+    return SeenRows(rule, trained_rows, None, seen_entities(test, rule, trained_rows, digests))
 
 
 def seen_test_rows(run: Run, version: Version, trained_rows: list[TrainedRows]) -> tuple[int, int]:

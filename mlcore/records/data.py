@@ -77,6 +77,19 @@ class ParsedPartition(Record):
     """Whether `data.time_column` was written with a zone."""
 
 
+GroupKind = Literal["entities", "copies", "events"]
+
+
+class Grouping(Record):
+    """How a split by hash departs from hashing each whole row."""
+
+    kind: GroupKind
+    columns: list[str] = []
+    """Rows that are equal in these stay together. With none, even equal rows are spread over the splits."""
+    common: list[int] = []
+    """The hashes of those values that are too common to mark a group. Their rows are spread too."""
+
+
 class TrainedRows(Record):
     """Rows that a model has trained on."""
 
@@ -87,6 +100,13 @@ class TrainedRows(Record):
     hash_version: int = 1
     below: float = 1.0
     """Of those days' rows, the ones whose hash is below this."""
+    grouped_by: list[str] = []
+    """The features that were hashed in place of the whole row."""
+
+    @property
+    def split_by(self) -> tuple[object, ...]:
+        """Equal for two splits in which every row has the same hash."""
+        return self.key, tuple(self.grouped_by), None if self.key or self.grouped_by else self.hash_version
 
 
 def last_day_of(rows: list[TrainedRows]) -> dt.date | None:
@@ -181,6 +201,7 @@ class SplitRule(Record):
     """Rows of this many days before `eval_from` are in no split."""
     key: str | None = None
     hash_version: int = 1
+    grouping: Grouping | None = None
     eval_share: float = 0.0
     test_share: float = 0.0
     """With kind `hash`: the highest hashes are test rows, the next eval rows."""
@@ -193,3 +214,9 @@ class SplitRule(Record):
     """The split whose windows may reach past their series' last label in it. The steps beyond have no target."""
     wild_labels: list[WildLabels] = []
     """Their rows are in no split. In a forecast they count as blank."""
+
+    @property
+    def hashed_rows(self) -> TrainedRows:
+        """All rows, as this rule hashes them."""
+        grouped_by = self.grouping.columns if self.grouping else []
+        return TrainedRows(days=None, key=self.key, hash_version=self.hash_version, grouped_by=grouped_by)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from mlcore.config.validation import ColumnCheck, DayCheck
 from mlcore.records.base import Record
-from mlcore.records.data import ParsedPartition
+from mlcore.records.data import Grouping, ParsedPartition
 
 SCHEMA = "schema.pbtxt"
 Check = Literal["read", "schema", DayCheck, ColumnCheck]
@@ -47,6 +47,7 @@ class Validated(Record):
     """The outputs that hold the window's rows of a file with every day."""
     since: dt.date | None = None
     """The first day of that window."""
+    grouping: Grouping | None = None
 
 
 class Distribution(Record):

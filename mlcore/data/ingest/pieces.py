@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from mlcore.config import Pipeline
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns.declared import TARGET, columns_of
-from mlcore.data.ingest.split_rules import day_range, in_split
+from mlcore.data.ingest.split_rules import day_range, in_split, regrouped
 from mlcore.records.data import ParsedPartition, SplitName, SplitRule
 from mlcore.storage import Location, locate
 
@@ -34,7 +34,7 @@ class Rows:
     config: Pipeline
 
     def read(self) -> pa.Table:
-        table = read_shards(self.shards)
+        table = pa.concat_tables(regrouped(read_shards([url]), self.rule.grouping) for url in self.shards)
         if self.split not in self.rule.ready_made:
             chosen = in_split(table, self.rule, self.split)
             table = table if chosen.all() else table.filter(pa.array(chosen))

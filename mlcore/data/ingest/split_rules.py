@@ -4,18 +4,22 @@ import datetime as dt
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import BUCKET, DAY, LAST_DAY
+from mlcore.data.hashing import row_hashes, unit_interval
 from mlcore.data.ingest.cadence import horizon_days, windowing_of
 from mlcore.errors import DataError
-from mlcore.records.data import ParsedPartition, SplitName, SplitRule, TrainedRows
+from mlcore.records.data import Grouping, ParsedPartition, SplitName, SplitRule, TrainedRows
 
 _DAY = dt.timedelta(days=1)
 
 
-def split_rule(config: Pipeline, date: dt.date, partitions: Sequence[ParsedPartition]) -> SplitRule:
+def split_rule(
+    config: Pipeline, date: dt.date, partitions: Sequence[ParsedPartition], grouping: Grouping | None = None
+) -> SplitRule:
     """Resolve the split settings against the days that have rows."""
     paths: dict[SplitName, str | None] = {"eval": config.data.eval_path, "test": config.data.test_path}
     ready_made = [name for name, path in paths.items() if path]
@@ -28,7 +32,7 @@ def split_rule(config: Pipeline, date: dt.date, partitions: Sequence[ParsedParti
         )
     if config.splits_by_hash:
         shares = {f"{name}_share": 0 if name in ready_made else share for name, share in config.split.shares.items()}
-        rule = rule.model_copy(update={"hash_version": config.split.hash_version or 1})
+        rule = rule.model_copy(update={"hash_version": config.split.hash_version or 1, "grouping": grouping})
         return rule.model_copy(update={**shares, "has_eval": "eval" in ready_made or shares["eval_share"] > 0})
 
     if config.forecast:
@@ -71,6 +75,19 @@ def day_range(rule: SplitRule, split: SplitName) -> tuple[dt.date, dt.date] | No
     }[split]
 
 
+def regrouped(shard: pa.Table, grouping: Grouping | None) -> pa.Table:
+    """With the hash of each row's group as BUCKET, or, for a row in no group, a hash that no equal row shares."""
+    if grouping is None or BUCKET not in shard.column_names:
+        return shard
+    buckets = shard[BUCKET].to_numpy()
+    repeats = pd.Series(buckets).groupby(buckets).cumcount().to_numpy()
+    spread = unit_interval(row_hashes([shard[BUCKET], shard[DAY], pa.array(repeats)]))
+    if grouping.columns:
+        groups = row_hashes(shard[name] for name in grouping.columns)
+        spread = np.where(np.isin(groups, np.array(grouping.common, np.uint64)), spread, unit_interval(groups))
+    return shard.set_column(shard.column_names.index(BUCKET), BUCKET, pa.array(spread))
+
+
 def in_split(table: pa.Table, rule: SplitRule, split: SplitName) -> np.ndarray:
     """For each row that `data.path` gave, whether it is in the split."""
     days = day_range(rule, split)
@@ -90,19 +107,15 @@ def trained_rows_of(
     spans = [span for split in splits if (span := day_range(rule, split))]
     days = (day for day in days_with_rows(rule, partitions) if any(first <= day <= last for first, last in spans))
     left_out = rule.test_share * ("test" not in splits), rule.eval_share * ("eval" not in splits)
-    return TrainedRows(
-        days=_merged((day, day) for day in days) if spans else None,
-        key=rule.key,
-        hash_version=rule.hash_version,
-        below=1 - left_out[0] - left_out[1],
-    )
+    merged = _merged((day, day) for day in days) if spans else None
+    return rule.hashed_rows.model_copy(update={"days": merged, "below": 1 - left_out[0] - left_out[1]})
 
 
 def joined_rows(trained_rows: Iterable[TrainedRows]) -> list[TrainedRows]:
     """The same rows in few records, so that a long line of warm starts stays small."""
-    joined: dict[tuple[str | None, int, float, bool], TrainedRows] = {}
+    joined: dict[object, TrainedRows] = {}
     for each in trained_rows:
-        kind = (each.key, each.hash_version, each.below, each.days is None)
+        kind = (each.split_by, each.below, each.days is None)
         before = joined.get(kind, each).days
         joined[kind] = each.model_copy(update={"days": each.days and _merged([*each.days, *(before or [])])})
     return list(joined.values())
@@ -124,7 +137,7 @@ def was_trained_on(table: pa.Table, trained_rows: Iterable[TrainedRows], rule: S
         if each.days is not None and rule.first_day is not None:
             rows = on_days(table, each.days)
         # Under another hash there is no telling which rows of those days it was, so all of them count.
-        if rule.kind == "hash" and (rule.key, rule.hash_version) == (each.key, each.hash_version):
+        if rule.kind == "hash" and rule.hashed_rows.split_by == each.split_by:
             rows &= table[BUCKET].to_numpy() < each.below
         seen |= rows
     return seen

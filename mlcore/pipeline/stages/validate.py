@@ -58,8 +58,17 @@ class Inputs:
         judged = parsing.model_dump(exclude={"by_hash", "hash_key", "hash_version", "refuses_bad_rows"})
         rules = Rules(reading=fingerprint(judged, profiling), checks=fingerprint(VERDICT_REVISION, schema, limits))
         due = plan.date if config.data.time_column and not config.data.dated else None
-        warns = ["warn"] if settings.on_anomaly == "warn" else []
-        key = fingerprint(REVISION, rules, list(partitions), accepted, due, config.data.max_bad_rows, *warns)
+        warns = settings.on_anomaly == "warn"
+        key = fingerprint(
+            REVISION,
+            rules,
+            list(partitions),
+            accepted,
+            due,
+            config.data.max_bad_rows,
+            warns,
+            config.split.find_entities,
+        )
         return cls(parsing, profiling, partitions, schema, accepted, due, rules, key)
 
 
@@ -88,6 +97,7 @@ def _first_day(run: Run) -> dt.date:
 
 
 def _make(run: Run, inputs: Inputs, files: Location) -> Validated:
+    from mlcore.data.ingest.grouping import described, find_grouping
     from mlcore.validation import outcome, schema, window
 
     config, columns = run.config, inputs.profiling.columns
@@ -117,6 +127,16 @@ def _make(run: Run, inputs: Inputs, files: Location) -> Validated:
     good = [each.partition.reading for each in judged if each.good]
     if inputs.due:
         require_fresh((day for each in good if each.parsed.role == "data" for day in each.parsed.days), inputs.due)
+    sources = [
+        file
+        for each in judged[::-1]
+        if each.good and each.partition.source.role == "data"
+        for file in each.partition.source.files
+    ]
+    grouping = find_grouping(config, run.workspace.home, [each.parsed for each in good], sources, inputs.parsing)
+    if grouping:
+        log.info("validate: %s", described(grouping))
+        summary = summary.model_copy(update={"notes": [*summary.notes, described(grouping)]})
     (files / SCHEMA).write_bytes(schema.schema_text(columns, [reading.profile for reading in good], given).encode())
     summary.write(files / SUMMARY)
     return Validated(
@@ -126,6 +146,7 @@ def _make(run: Run, inputs: Inputs, files: Location) -> Validated:
         warnings=warnings,
         partition_keys=list(dict.fromkeys([*inputs.partitions, *(each.reading.parsed.key for each in partitions)])),
         shard_keys=[shard.key for reading in good for shard in reading.parsed.shards if shard.key],
+        grouping=grouping,
         since=_first_day(run) if inputs.due else None,
     )
 
