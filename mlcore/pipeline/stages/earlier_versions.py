@@ -11,6 +11,7 @@ from mlcore.errors import DataError
 from mlcore.evaluation.contenders import Contender
 from mlcore.evaluation.recorded import Recorded, other_target
 from mlcore.evaluation.scoring import Model
+from mlcore.evaluation.seen_rows import splits_entities_anew
 from mlcore.learners.trained_on import seen_by
 from mlcore.records.model import ModelSpec
 from mlcore.records.registry import Version
@@ -57,6 +58,6 @@ def earlier_versions(
             except DataError as error:
                 contender = replace(contender, why_not=str(error).rstrip("."))
         contenders.append(contender)
-        by_entity = version.split.kind == "hash" and splits.rule.key not in (None, version.split.key)
+        by_entity = version.split.kind == "hash" and splits_entities_anew(splits.rule, version.trained_rows)
         recorded.append(Recorded({} if changed else version.metrics, by_entity))
     return EarlierVersions(rows, contenders, recorded[0] if recorded else None)
