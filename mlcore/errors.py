@@ -12,10 +12,6 @@ class StorageError(MlcoreError):
     """A disk or a bucket refused a read or a write."""
 
 
-class OutdatedVerdictError(MlcoreError):
-    """The live model or the input files have changed since the gate's verdict."""
-
-
 class ConfigError(MlcoreError):
     """A setting is wrong."""
 

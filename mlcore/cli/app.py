@@ -16,6 +16,7 @@ from mlcore.cli import (
     transform,
     validation,
 )
+from mlcore.config.execution import STAGE_ORDER
 from mlcore.pipeline.stages.table import STAGES
 
 app = typer.Typer(
@@ -47,8 +48,6 @@ app.command()(validation.accept)
 app.command()(validation.schema)
 
 app.command("plan", help="Settle a run's date, files and baseline.")(run.stage_command("plan"))
-for _name, _stage in STAGES.items():
-    if not _stage.on_demand:
-        app.command(_name, help=_stage.summary)(
-            transform.transform if _name == "transform" else run.stage_command(_name)
-        )
+for _name in STAGE_ORDER:
+    _command = transform.transform if _name == "transform" else run.stage_command(_name)
+    app.command(_name, help=STAGES[_name].summary)(_command)

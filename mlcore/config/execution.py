@@ -7,9 +7,10 @@ from pydantic import Field
 from mlcore.config.base import FreeForm, KeyOf, Name, Section
 from mlcore.config.launchers import LAUNCHERS, LauncherSettings
 
-StageName = Literal[
-    "default", "validate", "transform", "tune", "train", "select", "export", "evaluate", "publish", "monitor"
-]
+_Stage = Literal["validate", "transform", "tune", "train", "select", "export", "evaluate", "publish"]
+STAGE_ORDER: tuple[str, ...] = get_args(_Stage)
+"""The stages that follow the plan. The runner, the commands, the DAG and the report all take their order from here."""
+StageName = Literal["default", _Stage, "monitor"]
 STAGES: tuple[str, ...] = get_args(StageName)[1:]
 PLACED_LIKE = {
     "snapshot": "validate",

@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Iterator
 
-from mlcore.config.execution import STAGES
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import MlcoreError
 from mlcore.records.data import Partition
@@ -20,7 +19,6 @@ from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output
 
 JUDGEMENT = "judgement.json"
-_EARLIER_STAGES = STAGES[: STAGES.index("evaluate")]
 _ONLY_JUDGING = {"gate", "validate"}
 _MOST_REREADS = 2
 """Files that are written to all the time would otherwise keep every model from going live."""
@@ -42,7 +40,7 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
         state.versions[base_model] if base_model else None,
         transformed.choice.analysis.sources if transformed.choice else [],
     )
-    stages = {name: done.key for name in _EARLIER_STAGES if (done := run.stage(name))}
+    stages = {name: done.key for name, done in run.stages().items() if name not in ("plan", "publish")}
     return Version(
         number=known.number if known else state.next_number(date),
         date=date,

@@ -10,6 +10,7 @@ from mlcore.records.data import DAY_SHARDS
 from mlcore.records.encoders import ENCODER
 from mlcore.records.run import StageRecord
 from mlcore.records.training import EXAMPLES
+from mlcore.runs.standalone import REQUEST_FILE
 from mlcore.storage import Entry, Location
 from mlcore.storage.outputs import MANIFEST, TRIMMED_MANIFEST, Manifest
 from mlcore.storage.workspace import Workspace
@@ -65,7 +66,7 @@ def stored_runs(workspace: Workspace) -> list[StoredRun]:
     for (run_id, number), files in _by_folder(workspace.runs).items():
         folder, size = workspace.runs / run_id / number, sum(entry.size for entry in files.values())
         path = workspace.home.relative(folder)
-        plan = _Plan.read_if_present(folder / "plan.json")
+        plan = _Plan.read_if_present(folder / ("plan.json" if "plan.json" in files else REQUEST_FILE))
         if plan is None:  # An interrupted clean-up left it.
             runs.append(StoredRun(path, _newest(files), size=size))
             continue

@@ -1,6 +1,5 @@
 """Gathers whatever a run has produced, and writes it as one HTML file."""
 
-from mlcore.config.execution import STAGES
 from mlcore.records.evaluation import CURVES_FILE, Curves, Evaluation
 from mlcore.records.importance import IMPORTANCE_FILE, Importance
 from mlcore.records.report import Plots
@@ -45,7 +44,7 @@ def write_report(run: Run, result: RunResult | None = None) -> None:
         confusion=curves and curves.confusion,
         plots=_plots(run, trained, selected, evaluated.key if evaluated else None, curves) if trained else Plots(),
         days=views.days_of(run.plan, summary, validated, transformed.rule if transformed else None),
-        stages={name: record for name in ("plan", *STAGES) if (record := run.stage(name))},
+        stages=run.stages(),
     )
     run.report.write_bytes(page.encode(errors="replace"))
 

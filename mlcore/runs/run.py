@@ -1,9 +1,12 @@
 """A run as its stages see it: the stored plan, and what the stages before have produced."""
 
+import datetime as dt
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Self
 
 from mlcore.config import Pipeline
+from mlcore.config.execution import STAGE_ORDER
 from mlcore.errors import MlcoreError
 from mlcore.records.registry import Answer
 from mlcore.records.run import Failure, RunResult, StageRecord, Withheld
@@ -14,11 +17,39 @@ from mlcore.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Run:
+class BaseRun(ABC):
+    """Work that a launcher can start. The process that does it learns all from `folder`, and leaves its error there."""
+
+    folder: Location
+
+    @property
+    @abstractmethod
+    def config(self) -> Pipeline: ...
+
+    @property
+    @abstractmethod
+    def date(self) -> dt.date: ...
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.folder.parent.parent.parent)
+
+    def failure(self) -> Failure | None:
+        return Failure.read_if_present(self.folder / "failure.json")
+
+    def record_failure(self, error: MlcoreError, stage: str) -> None:
+        Failure.of(error, stage).write(self.folder / "failure.json")
+
+    def forget_failure(self) -> None:
+        """So that a process which dies before its stage begins is not blamed for an earlier try's error."""
+        (self.folder / "failure.json").delete()
+
+
+@dataclass(frozen=True)
+class Run(BaseRun):
     """`runs/<run id>/<plan number>/` holds plan.json, stages/<stage>.json, report.html, and either result.json or
     failure.json."""
 
-    folder: Location
     plan: Plan
 
     @classmethod
@@ -34,8 +65,8 @@ class Run:
         return self.plan.config
 
     @property
-    def workspace(self) -> Workspace:
-        return Workspace(self.folder.parent.parent.parent)
+    def date(self) -> dt.date:
+        return self.plan.date
 
     @property
     def report(self) -> Location:
@@ -43,6 +74,10 @@ class Run:
 
     def stage(self, name: str) -> StageRecord | None:
         return StageRecord.read_if_present(self.folder / f"stages/{name}.json")
+
+    def stages(self) -> dict[str, StageRecord]:
+        """Those that have ended, in order."""
+        return {name: record for name in ("plan", *STAGE_ORDER) if (record := self.stage(name))}
 
     def record_stage(self, name: str, record: StageRecord) -> None:
         record.write(self.folder / f"stages/{name}.json")
@@ -57,16 +92,6 @@ class Run:
         if found is None:
             raise MlcoreError(f"The {stage} stage has no output for {self.folder}. Run that stage again.")
         return found
-
-    def failure(self) -> Failure | None:
-        return Failure.read_if_present(self.folder / "failure.json")
-
-    def record_failure(self, error: MlcoreError, stage: str) -> None:
-        Failure.of(error, stage).write(self.folder / "failure.json")
-
-    def forget_failure(self) -> None:
-        """So that a process which dies before its stage begins is not blamed for an earlier try's error."""
-        (self.folder / "failure.json").delete()
 
     def result(self) -> RunResult | None:
         return RunResult.read_if_present(self.folder / "result.json")

@@ -6,7 +6,8 @@ from typing import Any
 from airflow.sdk import DAG, BaseOperator, chain
 
 from mlcore.config import Pipeline
-from mlcore.pipeline.stages.table import STAGES, stages_of
+from mlcore.pipeline.stages.decide import may_skip
+from mlcore.pipeline.stages.table import stages_of
 from mlcore_airflow.documentation import describe, summarize
 from mlcore_airflow.form import trigger_params
 from mlcore_airflow.notices import Notifiers
@@ -74,7 +75,7 @@ def retraining_dag(
         # On a branch of its own: after publish, its success would hide a failed run.
         validate, transform, monitor = *tasks[2:4], MonitorOperator(**shared, on_decay=on_decay)
         chain(validate, monitor, retention)
-        if STAGES["decide"].applies(pipeline):
+        if may_skip(pipeline):
             chain(monitor, DecideOperator(**shared), transform)
     return dag
 

@@ -1,13 +1,13 @@
 """Tells people about a rejection, an anomaly, a promotion or an alert, through any Airflow notifier."""
 
 import copy
+import datetime as dt
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
 from airflow.sdk import BaseNotifier, Context
 
-from mlcore.runs.run import Run
 from mlcore_airflow.links import report_url
 
 Notifier = Callable[[Any], None]
@@ -26,16 +26,16 @@ log = logging.getLogger(__name__)
 
 
 def notify(
-    notifiers: Notifiers, context: Context, run: Run, event: Event, reason: str, version: int | None = None
+    notifiers: Notifiers, context: Context, date: dt.date, event: Event, reason: str, version: int | None = None
 ) -> bool:
     """Call each notifier with the task's context, in which `mlcore` describes the event. False if any failed."""
-    name, date = run.config.name, run.plan.date.isoformat()
+    name = context["task"].pipeline.name  # type: ignore[union-attr]
     link = report_url(context["dag"].dag_id, name, context["run_id"])
     headline = f"{name}: {_HEADLINES[event].format(version=version, date=date)}"
     notice = {
         "event": event,
         "pipeline": name,
-        "date": date,
+        "date": date.isoformat(),
         "version": version,
         "headline": headline,
         "reason": reason,

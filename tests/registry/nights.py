@@ -105,9 +105,7 @@ class Nights:
         return run
 
     def publish(self, run):
-        output = rejudge_stage.on_current_verdict(
-            lambda: publish_stage.publish(run), lambda: rejudge_stage.rejudge(run)
-        )
+        output = publish_stage.publish(run)
         run.record_stage("publish", StageRecord(key=output.key, seconds=0, cached=output.cached))
         published = publish_stage.outcome(run, claim=True)
         published.write(run.folder / "result.json")

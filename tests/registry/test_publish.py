@@ -6,6 +6,7 @@ from mlcore.errors import DataError
 from mlcore.pipeline.commands.rollback import rollback
 from mlcore.pipeline.stages import publish as publish_stage
 from mlcore.pipeline.stages import rejudge as rejudge_stage
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry import announcements
 from tests.registry.nights import version
 
@@ -175,3 +176,29 @@ def test_a_promotion_that_was_reported_without_a_claim_is_not_reported_again(nig
     nights.run(1)
     (nights.workspace.registry / "announcements").delete()
     assert not nights.run(1).went_live
+
+
+def test_a_model_is_judged_once_more_if_another_goes_live_while_it_is_judged_again(nights, monkeypatch):
+    def overtaken(run, baseline, validated):
+        if baseline == version(1):
+            nights.run(2)
+        return judge(run, baseline, validated)
+
+    for number in (1, 2):
+        nights.write_day(number)
+    slow, judge = nights.prepare(3), rejudge_stage.judge
+    nights.run(1)
+    monkeypatch.setattr(rejudge_stage, "judge", overtaken)
+    assert nights.publish(slow).went_live
+    assert [baseline for baseline, _ in nights.judged] == [version(1), version(2)]
+    assert nights.state().versions[version(3)].baseline == version(2)
+
+
+@pytest.mark.parametrize(("overtaken", "launched"), [(False, ["publish"]), (True, ["rejudge", "publish"])])
+def test_an_outdated_verdict_is_renewed_where_evaluate_runs_before_publish_starts(nights, overtaken, launched):
+    nights.write_day(1)
+    run, names = nights.prepare(2, "stages.evaluate.python=/opt/full/python"), []
+    if overtaken:
+        nights.run(1)
+    run_stage(run, "publish", lambda _, name: names.append(name))
+    assert [name for name in names if name in ("rejudge", "publish")] == launched

@@ -95,7 +95,7 @@ def _replay(
     for number, night in enumerate(run_days(config, days, True, workers, idle)):
         log.info("backtest: %s, night %d of %d", variant.name, number + 1, len(days))
         for name, stage in night.stages.items():
-            if name != "publish":
+            if name not in ("plan", "publish"):
                 costs[name, stage.key] = max(stage.seconds, costs.get((name, stage.key), 0))
                 used.add((name, stage.key))
         if isinstance(night.outcome, Failure):

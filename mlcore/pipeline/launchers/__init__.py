@@ -7,11 +7,11 @@ from mlcore.data.sources.connections import connection_variables
 from mlcore.pipeline.launchers.job import Job
 from mlcore.pipeline.launchers.launcher import TRAINING_STAGES, JobRequest, is_worker
 from mlcore.processes import OnLine, Process, describe_exit
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun
 
 
 def start(
-    run: Run,
+    run: BaseRun,
     stage: str,
     *,
     on_line: OnLine,

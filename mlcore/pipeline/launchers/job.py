@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.launchers.launcher import Ending, JobRequest, Launcher
 from mlcore.records.base import Record
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun
 
 _FIRST_POLL_SECONDS = 0.5
 _LONGEST_POLL_SECONDS = 15
@@ -89,7 +89,7 @@ class Job:
         return ending
 
 
-def stage_error(run: Run, otherwise: str) -> MlcoreError:
+def stage_error(run: BaseRun, otherwise: str) -> MlcoreError:
     """The error that the stage stored. If it died without one, a retryable error that says `otherwise`."""
     failure = run.failure()
     return failure.as_error() if failure else MlcoreError(otherwise)

@@ -46,7 +46,7 @@ def job_manifest(request: JobRequest, name: str, image: str) -> Manifest:
         spec |= {"completionMode": "Indexed", "completions": workers, "parallelism": workers}
         # Once the chief has committed, the exit status of the others does not matter.
         spec["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
-    notes = {"mlcore-pipeline": request.run.config.name, "mlcore-date": str(request.run.plan.date)}
+    notes = {"mlcore-pipeline": request.run.config.name, "mlcore-date": str(request.run.date)}
     metadata = {"name": name, "labels": labels, "annotations": notes}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mlcore.processes import OnLine
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun
 
 LABEL = "mlcore-launch"
 """The key under which a remote job is marked, so that a retry can find it."""
@@ -16,7 +16,7 @@ TRAINING_STAGES = ("train", "refit")
 
 @dataclass(frozen=True)
 class JobRequest:
-    run: Run
+    run: BaseRun
     stage: str
     on_line: OnLine
     env: Mapping[str, str]
@@ -58,9 +58,9 @@ def is_worker() -> bool:
     return bool(os.environ.get("TF_CONFIG"))
 
 
-def replicas_of(run: Run, stage: str) -> int:
+def replicas_of(run: BaseRun, stage: str) -> int:
     return (run.config.placement(stage).replicas or run.config.train.workers) if stage in TRAINING_STAGES else 1
 
 
-def stage_command(python: str, run: Run, stage: str) -> list[str]:
+def stage_command(python: str, run: BaseRun, stage: str) -> list[str]:
     return [python, "-m", "mlcore.pipeline.stages", stage, "--plan", run.folder.url]

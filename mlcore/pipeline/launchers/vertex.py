@@ -6,7 +6,7 @@ from typing import Any
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.launchers.launcher import LABEL, Ending, JobRequest, replicas_of, stage_command
 from mlcore.pipeline.launchers.vertex_api import CustomJobs, RemoteJob
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun
 
 _DEFAULT_MACHINE = "n1-standard-4"
 _MAX_DISPLAY_NAME = 128
@@ -52,7 +52,7 @@ class VertexLauncher:
             self._request.on_line(f"{error} If the job still runs, cancel it at {self.page}")
 
 
-def custom_job(run: Run, stage: str, token: str) -> dict[str, Any]:
+def custom_job(run: BaseRun, stage: str, token: str) -> dict[str, Any]:
     """The CustomJob that runs a stage, in the field names of Google's client."""
     placement = run.config.placement(stage)
     machine: dict[str, Any] = {"machine_type": placement.machine_type or _DEFAULT_MACHINE}
@@ -68,7 +68,7 @@ def custom_job(run: Run, stage: str, token: str) -> dict[str, Any]:
     # The first pool is the chief and must have one replica. The second holds the other workers.
     pools = [{**pool, "replica_count": count} for count in (1, replicas_of(run, stage) - 1) if count]
     return {
-        "display_name": f"{run.config.name} {run.plan.date} {stage}"[:_MAX_DISPLAY_NAME],
+        "display_name": f"{run.config.name} {run.date} {stage}"[:_MAX_DISPLAY_NAME],
         "labels": {LABEL: token, "mlcore-stage": stage},
         "job_spec": {
             "worker_pool_specs": pools,

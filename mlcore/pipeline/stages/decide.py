@@ -3,6 +3,7 @@
 import logging
 from itertools import islice
 
+from mlcore.config import Pipeline
 from mlcore.monitoring.changes import changes_since
 from mlcore.monitoring.history import RECENT_DAYS, History
 from mlcore.monitoring.retraining import Decision, LiveModel, decide
@@ -19,6 +20,10 @@ from mlcore.report import write_report
 from mlcore.runs.run import Run
 
 log = logging.getLogger(__name__)
+
+
+def may_skip(config: Pipeline) -> bool:
+    return config.schedule.retrain == "when_needed"
 
 
 def decide_on_training(run: Run) -> None:
@@ -86,7 +91,7 @@ def _skipped(run: Run, live: Version, reason: str) -> RunResult:
         rows={},
         metrics=live.metrics,
         evaluation="",
-        stages={name: record for name in ("plan", "validate") if (record := run.stage(name))},
+        stages=run.stages(),
         model_path=str(model_location(run.workspace, live)),
         report_path=run.report.url,
     )

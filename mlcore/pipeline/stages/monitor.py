@@ -1,10 +1,8 @@
-"""The monitor stage: scores the version that served each day of the window, and raises alerts."""
+"""The monitor: scores the version that served each day of the window, and raises alerts."""
 
 import datetime as dt
 import functools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mlcore.config import Pipeline
@@ -14,16 +12,14 @@ from mlcore.evaluation.metric_names import gate_direction
 from mlcore.monitoring.alerts import alerts_on
 from mlcore.monitoring.history import RECENT_DAYS, History
 from mlcore.monitoring.serving import ServedVersions
-from mlcore.pipeline.stages.plan import code_of
 from mlcore.records.data import Partition
 from mlcore.records.monitoring import Monitored, MonitoredDay
 from mlcore.records.registry import Version
 from mlcore.registry.lineage import source_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.runs.lookup import run_folder
 from mlcore.runs.plan import Plan
-from mlcore.runs.run import Run
+from mlcore.runs.standalone import StandaloneRun
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
 
@@ -34,30 +30,13 @@ log = logging.getLogger(__name__)
 _DAY = dt.timedelta(days=1)
 
 
-@contextmanager
-def monitor_run(config: Pipeline, date: dt.date, run_id: str) -> Iterator[Run]:
-    """A separate plan, because the night may fail before it has one, and a failure here must not fail the night."""
-    now = dt.datetime.now(dt.UTC)
-    plan = Plan(
-        run_id=run_id, date=date, created=now, config=config, promote=False, partitions=[], code=code_of(config)
-    )
-    folder = run_folder(Workspace.of(config), f"monitor-{run_id}")
-    plan.write(folder / "request/plan.json")
-    try:
-        yield Run(folder / "request", plan)
-    finally:
-        # A job that is still running is left for the retry to follow.
-        if not (folder / "request/launches").children():
-            folder.delete()
-
-
-def monitor(run: Run) -> None:
+def monitor(run: StandaloneRun) -> None:
     config, history, state = run.config, History(run.workspace), Registry(run.workspace).state()
     if config.has_days:
         _score_days(run, history, state)
     # A run for an old date must not turn back what the pages show.
-    scored = [day.date for day in history.days(run.plan.date + _DAY) if day.metrics]
-    current = status_on(config, max(scored, default=run.plan.date), RECENT_DAYS)
+    scored = [day.date for day in history.days(run.date + _DAY) if day.metrics]
+    current = status_on(config, max(scored, default=run.date), RECENT_DAYS)
     history.store_latest(current)
     for alert in current.alerts:
         log.warning("monitor: %s", alert.message)
@@ -81,8 +60,8 @@ def _last_day(config: Pipeline, date: dt.date) -> dt.date:
     return max(date, min(date + config.schedule.lag_days * _DAY, config.schedule.local_day()) - _DAY)
 
 
-def _score_days(run: Run, history: History, state: State) -> None:
-    config, date = run.config, run.plan.date
+def _score_days(run: StandaloneRun, history: History, state: State) -> None:
+    config, date = run.config, run.date
     served = ServedVersions(state, config.schedule)
     if served.first_day is None:
         return

@@ -1,4 +1,4 @@
-"""One stage of a stored plan, as the whole work of a process."""
+"""One stage or step of a stored run, as the whole work of a process."""
 
 import argparse
 import sys
@@ -8,40 +8,42 @@ from contextlib import suppress
 from mlcore.environment import exit_process, set_up_process
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.launchers.gpus import claim_gpus
-from mlcore.pipeline.stages.runner import run_stage
-from mlcore.pipeline.stages.snapshot import SNAPSHOT, snapshot
-from mlcore.pipeline.stages.table import STAGES
+from mlcore.pipeline.stages.runner import failure_recorded, run_here
+from mlcore.pipeline.stages.table import STAGES, STEPS
 from mlcore.runs.run import Run
+from mlcore.runs.standalone import REQUEST_FILE, StandaloneRun, StepRequest
+from mlcore.storage import locate
 
 
 def main(before_imports: Callable[[], None] | None = None) -> None:
     """`before_imports` is called if the stage is going to need TensorFlow."""
-    parser = argparse.ArgumentParser(
-        prog="python -m mlcore.pipeline.stages", description="Run one stage of a stored plan."
-    )
-    parser.add_argument("stage", choices=[*STAGES, SNAPSHOT])
-    parser.add_argument("--plan", required=True, help="the folder that holds plan.json")
+    parser = argparse.ArgumentParser(prog="python -m mlcore.pipeline.stages", description=__doc__)
+    parser.add_argument("stage", choices=[*STAGES, *STEPS])
+    parser.add_argument("--plan", required=True, help=f"the folder that holds plan.json or {REQUEST_FILE}")
     arguments = parser.parse_args()
     set_up_process()
     try:
-        run = Run.open(arguments.plan)
-        if arguments.stage == SNAPSHOT:
-            snapshot(run)
-            exit_process(0)
-        if before_imports and _needs_tensorflow(run, arguments.stage):
-            before_imports()
-        claim_gpus(run, arguments.stage)
-        run_stage(run, arguments.stage, here=True)
+        _run(arguments.stage, arguments.plan, before_imports)
     except MlcoreError as error:
         print(error, file=sys.stderr)
         exit_process(error.exit_status)
     exit_process(0)
 
 
+def _run(name: str, folder: str, before_imports: Callable[[], None] | None) -> None:
+    request = StepRequest.read_if_present(locate(folder) / REQUEST_FILE)
+    run = StandaloneRun(locate(folder), request) if request else Run.open(folder)
+    if before_imports and isinstance(run, Run) and _needs_tensorflow(run, name):
+        before_imports()
+    with failure_recorded(run, name):
+        claim_gpus(run, name)
+    run_here(run, name)
+
+
 def _needs_tensorflow(run: Run, name: str) -> bool:
-    stage = STAGES[name]
+    stage = STAGES.get(name)
     # The stage itself will meet the error again, and record it.
     with suppress(Exception):
-        if stage.key and name != "select":
+        if stage and stage.key and name != "select":
             return run.workspace.outputs(name, stage.record).find(stage.key(run)) is None
     return False

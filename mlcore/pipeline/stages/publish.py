@@ -1,9 +1,9 @@
 """Records the version and, if it goes live, has every target serve it."""
 
-from mlcore.errors import OutdatedVerdictError
+from mlcore.pipeline.stages.rejudge import bring_verdict_up_to_date
 from mlcore.records.registry import LogEntry, Published
 from mlcore.registry.announcements import promotion_to_report
-from mlcore.registry.candidate import candidate, obstacle_for, outdated, standing_verdict
+from mlcore.registry.candidate import candidate, obstacle_for, standing_verdict
 from mlcore.registry.log import Registry
 from mlcore.registry.promotion import entry_for
 from mlcore.registry.state import State
@@ -14,13 +14,13 @@ from mlcore.storage.outputs import Output
 
 
 def publish(run: Run) -> Output[Published]:
-    registry, evaluation = Registry(run.workspace), standing_verdict(run)
+    registry = Registry(run.workspace)
     connected = run.config.placement("publish").launcher_settings.takes_secrets
 
     def decide(state: State) -> LogEntry | None:
-        if reason := outdated(run, state, refresh=connected):
-            raise OutdatedVerdictError(f"{reason} The rejudge stage has to run before it is published.")
-        version = candidate(run, state, evaluation)
+        # The entry is appended only if the log is still in this state, so the verdict is on the model that it replaces.
+        bring_verdict_up_to_date(run, state, refresh=connected)
+        version = candidate(run, state, standing_verdict(run))
         return entry_for(state, version, obstacle_for(run, state, version) is None, run.plan.created, run.answer())
 
     _, appended = registry.change(decide)

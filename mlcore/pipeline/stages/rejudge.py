@@ -1,41 +1,44 @@
-"""Judges the export again, if the live model or the input files have changed since. It runs where evaluate runs."""
+"""Judges the export again, if the live model or the input files have changed since the gate did."""
 
 import datetime as dt
 import importlib.util
 import logging
-from collections.abc import Callable
-from typing import TypeVar
 
 from mlcore.data.sources.partitions import find_partitions
-from mlcore.errors import ConfigError, DataError, OutdatedVerdictError
+from mlcore.errors import DataError, MlcoreError
 from mlcore.pipeline.stages.evaluate import judge
 from mlcore.pipeline.stages.validate import validate
 from mlcore.records.data import Partition
-from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import Judgement
 from mlcore.records.training import REFITTED, Exported
 from mlcore.records.validation import Validated
-from mlcore.registry.candidate import JUDGEMENT, last_judgement, outdated, standing_verdict
+from mlcore.registry.candidate import JUDGEMENT, last_judgement, outdated
 from mlcore.registry.lineage import source_of
 from mlcore.registry.log import Registry
+from mlcore.registry.state import State
 from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output
 from mlcore.validation.acceptances import accepted_in
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
-_MOST_ROUNDS = 5
 
 
-def rejudge(run: Run) -> Output[Evaluation]:
-    state = Registry(run.workspace).state()
-    reason = outdated(run, state)
-    if reason is None:
-        return standing_verdict(run)
+def rejudge(run: Run) -> None:
+    """As a step before publish, it spares publish the work, which may need another machine."""
+    bring_verdict_up_to_date(run, Registry(run.workspace).state())
+
+
+def bring_verdict_up_to_date(run: Run, state: State, *, refresh: bool = False) -> None:
+    """`refresh` runs a query again, to see whether its rows have changed."""
+    while reason := outdated(run, state, refresh=refresh):
+        _judge_again(run, state, reason)
+
+
+def _judge_again(run: Run, state: State, reason: str) -> None:
     if importlib.util.find_spec("tensorflow") is None:
-        raise ConfigError(
-            f"{reason} Judging it again needs TensorFlow, which is not installed here. Clear the rejudge task if the "
-            "DAG has one. Otherwise say under `stages.evaluate` where evaluate runs, and plan again."
+        raise MlcoreError(
+            f"{reason} Judging it again needs TensorFlow, which is not installed here. The next try does it where "
+            "`stages.evaluate` says. If the DAG has a rejudge task, clear that."
         )
     log.info("%s It is judged again.", reason)
     last, (partitions, missing) = last_judgement(run), find_partitions(run.config, run.plan.date, refresh=False)
@@ -49,18 +52,6 @@ def rejudge(run: Run) -> Output[Evaluation]:
     Judgement(evaluation=verdict.key, baseline=state.live, sources=sources, rereads=rereads).write(
         run.folder / JUDGEMENT
     )
-    return verdict
-
-
-def on_current_verdict(publish: Callable[[], T], judge_again: Callable[[], object]) -> T:
-    """Publish, and have the model judged again whenever publish finds its verdict outdated."""
-    for _ in range(_MOST_ROUNDS):
-        try:
-            return publish()
-        except OutdatedVerdictError:
-            pass
-        judge_again()
-    return publish()
 
 
 def _validate_again(run: Run, partitions: list[Partition], missing: list[dt.date]) -> Output[Validated]:

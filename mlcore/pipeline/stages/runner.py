@@ -6,27 +6,64 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 from mlcore.config import Pipeline
-from mlcore.errors import MlcoreError, OutdatedVerdictError, StorageError
+from mlcore.errors import MlcoreError, StorageError
 from mlcore.pipeline import launchers
-from mlcore.pipeline.stages.monitor import monitor_run
+from mlcore.pipeline.stages.decide import may_skip
+from mlcore.pipeline.stages.plan import code_of
 from mlcore.pipeline.stages.publish import outcome
-from mlcore.pipeline.stages.rejudge import on_current_verdict
-from mlcore.pipeline.stages.table import STAGES, stages_before
+from mlcore.pipeline.stages.table import STAGES, STEPS, stages_before
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import Published
 from mlcore.records.run import RunResult, StageRecord
 from mlcore.records.training import Exported, Trained, Transformed
 from mlcore.records.validation import Validated
+from mlcore.registry.candidate import outdated
 from mlcore.registry.log import Registry
 from mlcore.report import write_report
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun, Run
+from mlcore.runs.standalone import standalone_run
 from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
+Launch = Callable[[BaseRun, str], None]
+"""Takes one stage or step to its end, in some place."""
+
+
+def run_here(run: BaseRun, name: str) -> None:
+    with failure_recorded(run, name):
+        if name in STEPS:
+            STEPS[name](run)
+        else:
+            _execute(cast(Run, run), name)
+
+
+def run_where_placed(run: BaseRun, name: str) -> None:
+    if launchers.runs_elsewhere(run.config, name):
+        launchers.start(run, name, on_line=lambda line: log.info("%s", line)).wait()
+    else:
+        run_here(run, name)
+
+
+def run_stage(run: Run, name: str, launch: Launch = run_where_placed) -> None:
+    """Run a stage, after those earlier ones that this run has not done."""
+    for earlier in stages_before(run.config, name):
+        if run.stage(earlier) is None:
+            launch(run, earlier)
+    if name == "publish" and _is_judged_elsewhere(run.config) and outdated(run, Registry(run.workspace).state()):
+        launch(run, "rejudge")
+    launch(run, name)
+
+
+def run_monitor(config: Pipeline, date: dt.date, run_id: str | None = None, launch: Launch = run_where_placed) -> None:
+    """Apart from the night's run, which may fail before it has a plan, and must not fail because of the monitor."""
+    if Registry(Workspace.of(config)).state().was_live:
+        with standalone_run(f"monitor-{run_id or uuid.uuid4().hex[:12]}", config, date, code_of(config)) as run:
+            launch(run, "monitor")
 
 
 def run_night(run: Run) -> RunResult:
@@ -38,8 +75,8 @@ def run_night(run: Run) -> RunResult:
         _monitor_beside(run)
         raise
     _monitor_beside(run)
-    if STAGES["decide"].applies(run.config):
-        run_stage(run, "decide")
+    if may_skip(run.config):
+        run_where_placed(run, "decide")
     if run.result() is None:
         run_stage(run, "publish")
     result = run.result()
@@ -47,43 +84,16 @@ def run_night(run: Run) -> RunResult:
     return result
 
 
-def run_monitor(config: Pipeline, date: dt.date) -> None:
-    if Registry(Workspace.of(config)).length():
-        with monitor_run(config, date, f"local-{uuid.uuid4().hex[:12]}") as run:
-            run_stage(run, "monitor")
-
-
 def _monitor_beside(run: Run) -> None:
     """A served model that cannot be scored must not keep its successor from being trained."""
     try:
-        run_monitor(run.config, run.plan.date)
+        run_monitor(run.config, run.date)
     except MlcoreError as error:
         log.error("The served model could not be monitored. %s", error)
 
 
-def run_stage(run: Run, name: str, *, here: bool = False) -> None:
-    """Run a stage, after those earlier ones that this run has not done.
-
-    Each goes where its settings place it, unless `here` says that this process is already that place.
-    """
-    for stage in [*(stage for stage in stages_before(run.config, name) if run.stage(stage) is None), name]:
-        # A process that was started for publish leaves the judging to its starter, unless that belongs here too.
-        if stage == "publish" and (not here or _share_a_place(run, "publish", "rejudge")):
-            on_current_verdict(lambda: _place(run, "publish", here), lambda: _place(run, "rejudge", here))
-        else:
-            _place(run, stage, here)
-
-
-def _share_a_place(run: Run, one: str, other: str) -> bool:
-    return run.config.placement(one).launcher_settings == run.config.placement(other).launcher_settings
-
-
-def _place(run: Run, stage: str, here: bool) -> None:
-    if launchers.runs_elsewhere(run.config, stage) and not here:
-        launchers.start(run, stage, on_line=lambda line: log.info("%s", line)).wait()
-    else:
-        with _failure_recorded(run, stage):
-            _execute(run, stage)
+def _is_judged_elsewhere(config: Pipeline) -> bool:
+    return config.placement("rejudge").launcher_settings != config.placement("publish").launcher_settings
 
 
 def _execute(run: Run, name: str) -> None:
@@ -112,7 +122,7 @@ def _finish(run: Run, expected: Published) -> None:
 
 
 @contextmanager
-def _failure_recorded(run: Run, stage: str) -> Iterator[None]:
+def failure_recorded(run: BaseRun, stage: str) -> Iterator[None]:
     run.forget_failure()
     try:
         yield
@@ -121,7 +131,7 @@ def _failure_recorded(run: Run, stage: str) -> Iterator[None]:
         # The store may be the very thing that failed.
         with suppress(StorageError):
             run.record_failure(error, stage)
-            if stage != "monitor" and not isinstance(error, OutdatedVerdictError):
+            if isinstance(run, Run):
                 _report(run)
         if error is cause:
             raise
@@ -174,7 +184,7 @@ def _result(run: Run, published: Published) -> RunResult:
         rows=transformed.rows,
         metrics=evaluation.value.metrics,
         evaluation=evaluation.key,
-        stages={name: record for name in ("plan", *STAGES) if (record := run.stage(name))},
+        stages=run.stages(),
         model_path=published.model_path,
         report_path=run.report.url,
     )

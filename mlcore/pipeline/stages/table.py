@@ -1,10 +1,11 @@
-"""The stages that follow the plan, in order. The runner, `check`, the CLI and the DAG all go by this table."""
+"""What each stage does. Their order is `STAGE_ORDER`, in `config/execution.py`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from mlcore.config import Pipeline
+from mlcore.config.execution import STAGE_ORDER
 from mlcore.pipeline.stages.decide import decide_on_training
 from mlcore.pipeline.stages.evaluate import evaluate, evaluate_key
 from mlcore.pipeline.stages.export import export, export_key
@@ -12,6 +13,7 @@ from mlcore.pipeline.stages.monitor import monitor
 from mlcore.pipeline.stages.publish import publish
 from mlcore.pipeline.stages.rejudge import rejudge
 from mlcore.pipeline.stages.select import select, select_key
+from mlcore.pipeline.stages.snapshot import snapshot
 from mlcore.pipeline.stages.train import train, train_key
 from mlcore.pipeline.stages.transform import transform, transform_key
 from mlcore.pipeline.stages.tune import tune, tune_key
@@ -27,7 +29,6 @@ from mlcore.storage.outputs import Output
 
 @dataclass(frozen=True)
 class Stage:
-    name: str
     record: type[Record]
     key: Callable[[Run], str] | None
     """What its output is stored under. None for a stage that is never cached."""
@@ -36,36 +37,30 @@ class Stage:
     summary: str
     """The help of its command."""
     applies: Callable[[Pipeline], object] = lambda _: True
-    on_demand: bool = False
-    """Whether it runs only when it is asked for, and not before each later stage. It then gets no command here."""
-
-
-def _when_needed(config: Pipeline) -> bool:
-    return config.schedule.retrain == "when_needed"
 
 
 STAGES = {
-    stage.name: stage
-    for stage in (
-        Stage("monitor", Record, None, monitor, "", on_demand=True),
-        Stage("validate", Validated, validate_key, validate, "Read the window, and check its schema and drift."),
-        Stage("decide", Record, None, decide_on_training, "", _when_needed, on_demand=True),
-        Stage("transform", Transformed, transform_key, transform, "Run up to the tf.Transform stage."),
-        Stage("tune", Tuned, tune_key, tune, "Run up to the hyperparameter search.", lambda config: config.tune),
-        Stage("train", Trained, train_key, train, "Run up to training, or join a training as one worker."),
-        Stage("select", Selected, select_key, select, "Run up to the choice of checkpoint."),
-        Stage("export", Exported, export_key, export, "Run up to the SavedModel."),
-        Stage("evaluate", Evaluation, evaluate_key, evaluate, "Run up to the gate's verdict."),
-        Stage("rejudge", Evaluation, None, rejudge, "", on_demand=True),
-        Stage("publish", Published, None, publish, "Run every stage, as `run` does."),
-    )
+    "validate": Stage(Validated, validate_key, validate, "Read the window, and check its schema and drift."),
+    "transform": Stage(Transformed, transform_key, transform, "Run up to the tf.Transform stage."),
+    "tune": Stage(Tuned, tune_key, tune, "Run up to the hyperparameter search.", lambda config: config.tune),
+    "train": Stage(Trained, train_key, train, "Run up to training, or join a training as one worker."),
+    "select": Stage(Selected, select_key, select, "Run up to the choice of checkpoint."),
+    "export": Stage(Exported, export_key, export, "Run up to the SavedModel."),
+    "evaluate": Stage(Evaluation, evaluate_key, evaluate, "Run up to the gate's verdict."),
+    "publish": Stage(Published, None, publish, "Run every stage, as `run` does."),
 }
+STEPS: dict[str, Callable[[Any], None]] = {
+    "decide": decide_on_training,
+    "rejudge": rejudge,
+    "monitor": monitor,
+    "snapshot": snapshot,
+}
+"""Work that is placed and launched like a stage, and has no output that a stage waits for."""
 
 
 def stages_of(config: Pipeline) -> list[str]:
-    return [name for name, stage in STAGES.items() if stage.applies(config) and not stage.on_demand]
+    return [name for name in STAGE_ORDER if STAGES[name].applies(config)]
 
 
 def stages_before(config: Pipeline, name: str) -> list[str]:
-    earlier = list(STAGES)[: list(STAGES).index(name)]
-    return [each for each in stages_of(config) if each in earlier]
+    return [each for each in stages_of(config) if STAGE_ORDER.index(each) < STAGE_ORDER.index(name)]

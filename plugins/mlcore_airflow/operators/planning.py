@@ -8,7 +8,6 @@ from airflow.sdk.exceptions import AirflowSensorTimeout
 
 from mlcore.data.sources.partitions import awaited
 from mlcore.errors import ConfigError, MlcoreError
-from mlcore.pipeline import launchers
 from mlcore.pipeline.stages.plan import plan, resolve_date
 from mlcore.pipeline.stages.snapshot import take_snapshots
 from mlcore.runs.run import Run
@@ -17,6 +16,7 @@ from mlcore.storage.workspace import Workspace
 from mlcore_airflow.form import request_of
 from mlcore_airflow.links import ReportLink
 from mlcore_airflow.operators.base import PipelineOperator
+from mlcore_airflow.operators.launching import LaunchingOperator
 from mlcore_airflow.pipelines import TAG, PipelineSource, load_pipeline
 from mlcore_airflow.store_checks import require_earlier_versions, require_root_outside_bundle
 
@@ -57,18 +57,16 @@ class WaitForDataSensor(PipelineOperator, BaseSensorOperator):
                     raise missing from None
 
 
-class PlanOperator(PipelineOperator):
+class PlanOperator(LaunchingOperator):
     """Resolves the run's day, files, settings and baseline, and stores them for the tasks that follow it."""
 
     step = "plan"
-    operator_extra_links = (ReportLink(),)
     # Airflow serializes template fields, which is how the Models page finds the store without running a DAG file.
     template_fields = ("mlcore_workspace", "gcp_conn_id", "aws_conn_id")
 
     def __init__(self, *, config: PipelineSource, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self.mlcore_workspace = Workspace.of(self.pipeline).home.url
-        self._job: launchers.Job | None = None
         if self.has_dag():
             self.dag.tags.add(TAG)
 
@@ -76,16 +74,12 @@ class PlanOperator(PipelineOperator):
         """A path is no template."""
 
     def execute(self, context: Context) -> dict[str, Any]:
-        def start(run: Run, step: str) -> launchers.Job:
-            self._job = launchers.start(run, step, on_line=self.log_line, env=environment)
-            return self._job
-
-        with self.running() as environment:
+        with self.launching(context) as launch:
             request = request_of(context, self.pipeline)
             require_root_outside_bundle(self.pipeline, context)
             if not request.new_registry:
                 require_earlier_versions(self, self.pipeline, context)
-            take_snapshots(request.config, resolve_date(request.config, request.date), context["run_id"], start)
+            take_snapshots(request.config, resolve_date(request.config, request.date), context["run_id"], launch)
             run = plan(
                 request.config,
                 request.date,
@@ -106,10 +100,6 @@ class PlanOperator(PipelineOperator):
                 run.withhold(NOT_APPROVED)
             return reference_to(run)
 
-    def on_kill(self) -> None:
-        if self._job:
-            self._job.cancel()
-
 
 def reference_to(run: Run) -> dict[str, Any]:
     """What goes through XCom."""
@@ -119,6 +109,12 @@ def reference_to(run: Run) -> dict[str, Any]:
 
 def planned_run(task: PipelineOperator, context: Context) -> Run:
     """The run that the `PlanOperator` upstream of `task` has stored."""
+    if run := find_planned_run(task, context):
+        return run
+    raise MlcoreError("The plan task has stored no plan in this DAG run. Clear that task to plan again.")
+
+
+def find_planned_run(task: PipelineOperator, context: Context) -> Run | None:
     planners = [
         upstream.task_id
         for upstream in task.get_flat_relatives(upstream=True)
@@ -130,6 +126,4 @@ def planned_run(task: PipelineOperator, context: Context) -> Run:
             f"Wire it as `plan >> ... >> {task.task_id}`."
         )
     reference = context["ti"].xcom_pull(task_ids=planners[0])
-    if reference is None:
-        raise MlcoreError(f"{planners[0]} has stored no plan in this DAG run. Clear that task to plan again.")
-    return Run.open((Workspace.of(task.pipeline).home / reference["run"]).url)
+    return Run.open((Workspace.of(task.pipeline).home / reference["run"]).url) if reference else None

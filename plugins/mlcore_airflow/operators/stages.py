@@ -1,95 +1,39 @@
-"""An operator for each stage. Each starts its stage where the pipeline file places it, and follows its log."""
+"""An operator for each stage."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from mlcore.errors import DataError
-from mlcore.pipeline import launchers
-from mlcore.pipeline.stages import preloading
-from mlcore.pipeline.stages.rejudge import on_current_verdict
+from mlcore.pipeline.stages.runner import Launch, run_stage
 from mlcore.pipeline.stages.table import STAGES
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
 from mlcore.validation.summary import validation_summary
 from mlcore_airflow.assets import live_event, live_model
-from mlcore_airflow.links import ReportLink, VertexJobLink
 from mlcore_airflow.notices import Notifiers, notify
-from mlcore_airflow.operators.base import PipelineOperator
+from mlcore_airflow.operators.launching import LaunchingOperator
 from mlcore_airflow.operators.planning import planned_run, reference_to
 from mlcore_airflow.pipelines import PipelineSource
 
-Launch = Callable[[str], None]
-"""Runs a stage where it is placed, and waits for it."""
 
-
-class StageOperator(PipelineOperator):
+class StageOperator(LaunchingOperator):
     """Runs the stage named by `step` on the plan of the `PlanOperator` upstream."""
 
-    def __init__(self, *, config: PipelineSource, **kwargs: Any) -> None:
-        super().__init__(config=config, **kwargs)
-        on_vertex = self.pipeline.placement(self.step).launcher == "vertex"
-        self.operator_extra_links = (ReportLink(), VertexJobLink()) if on_vertex else (ReportLink(),)
-        self.job_url = ""
-        self._job: launchers.Job | None = None
-
     def execute(self, context: Context) -> dict[str, Any]:
-        def show_link(url: str) -> None:
-            # Airflow stores links when a task ends, and this one is wanted while the job runs.
-            self.job_url = url
-            context["ti"].xcom_push(VertexJobLink().xcom_key, url)
-
-        with self.running() as environment, self.opened(context) as run:
-            if run is None:
-                return {}
-            if not STAGES[self.step].applies(run.config):
-                self.log.info("This run's settings have no %s stage.", self.step)
-                return reference_to(run)
-            self._task_instance = context["ti"]
-
-            def launch(stage: str) -> None:
-                settings = run.config.placement(stage).launcher_settings
-                self._is_remote = settings.remote
-                # CUDA does not survive a fork.
-                shares = not (settings.remote or settings.wants_gpu) and os.environ.get(preloading.SCOPE) != ""
-                env = {**environment, **({preloading.SCOPE: f"{self.dag_id}/{context['run_id']}"} if shares else {})}
-                self._job = launchers.start(run, stage, on_line=self.log_line, on_link=show_link, env=env)
-                self._job.wait()
-
+        with self.launching(context) as launch:
+            run = planned_run(self, context)
             return {**reference_to(run), **self.perform(launch, run, context)}
-
-    @contextmanager
-    def opened(self, context: Context) -> Iterator[Run | None]:
-        """The run to work on, or None if there is nothing to do."""
-        yield planned_run(self, context)
 
     def perform(self, launch: Launch, run: Run, context: Context) -> dict[str, Any]:
         """Take the stage to its end, and return what the task adds to its XCom."""
-        launch(self.step)
+        if STAGES[self.step].applies(run.config):
+            run_stage(run, self.step, launch)
+        else:
+            self.log.info("This run's settings have no %s stage.", self.step)
         done = run.stage(self.step)
         return done.model_dump() if done else {}
-
-    def on_kill(self) -> None:
-        if self._job and self._is_remote and not self._was_called_off():
-            self._job.detach()
-        elif self._job:
-            self._job.cancel()
-
-    def _was_called_off(self) -> bool:
-        """The same signal ends a task that someone cleared and a task whose worker is going away, as in an eviction.
-        Only in the second case does Airflow still count the task as running."""
-        task = self._task_instance
-        try:
-            runs = task.get_task_states(task.dag_id, task.map_index, [task.task_id], run_ids=[task.run_id])
-        except Exception as error:
-            self.log.warning("Airflow cannot say why the task was stopped: %s", error)
-            return False
-        return "running" not in runs.get(task.run_id, {}).values()
 
 
 class ValidateOperator(StageOperator):
@@ -108,11 +52,13 @@ class ValidateOperator(StageOperator):
         try:
             done = super().perform(launch, run, context)
         except DataError as error:
-            notify(self.on_anomaly, context, run, "anomaly", str(error))
+            notify(self.on_anomaly, context, run.date, "anomaly", str(error))
             raise
         summary = validation_summary(run)
         if summary and summary.warned:
-            notify(self.on_anomaly, context, run, "warning", " ".join(each.message for each in summary.anomalies[:3]))
+            notify(
+                self.on_anomaly, context, run.date, "warning", " ".join(each.message for each in summary.anomalies[:3])
+            )
         return done
 
 
@@ -160,6 +106,12 @@ class RejudgeOperator(StageOperator):
 
     step = "rejudge"
 
+    def perform(self, launch: Launch, run: Run, context: Context) -> dict[str, Any]:
+        if run.stage("evaluate") is None:
+            run_stage(run, "evaluate", launch)
+        launch(run, self.step)
+        return {}
+
 
 class PublishOperator(StageOperator):
     """Records the version, serves it if it may go live, and then sends an event to the `live_model` asset.
@@ -179,7 +131,7 @@ class PublishOperator(StageOperator):
         self.on_rejection = on_rejection
 
     def perform(self, launch: Launch, run: Run, context: Context) -> dict[str, Any]:
-        done = on_current_verdict(partial(super().perform, launch, run, context), partial(launch, "rejudge"))
+        done = super().perform(launch, run, context)
         result = run.result()
         assert result, "A publish stage that succeeds stores the run's result."
         asset = live_model(self.pipeline.name)
@@ -187,12 +139,12 @@ class PublishOperator(StageOperator):
         # A version that has been superseded or withdrawn meanwhile is not announced as live.
         if live and result.announced == live.number:
             context["outlet_events"][asset].extra = live_event(run.workspace, live)
-            notify(self.on_promotion, context, run, "promotion", live.reason, live.number)
+            notify(self.on_promotion, context, run.date, "promotion", live.reason, live.number)
         else:
             # Airflow sends an event to each outlet that the task has when it ends. This is the running copy only.
             self.outlets = [outlet for outlet in self.outlets if outlet != asset]
         if result.status == "rejected":
-            notify(self.on_rejection, context, run, "rejection", result.reason, result.version)
+            notify(self.on_rejection, context, run.date, "rejection", result.reason, result.version)
             if run.config.gate.on_reject == "fail":
                 raise AirflowFailException(f"Version {result.version} was rejected. {result.reason}")
         return {**done, **result.model_dump(mode="json", exclude={"partitions", "left_out", "stages"})}

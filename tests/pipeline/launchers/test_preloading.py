@@ -12,6 +12,7 @@ import pytest
 
 from mlcore.pipeline import launchers
 from mlcore.pipeline.stages import preloading
+from mlcore.pipeline.stages.runner import run_stage
 from tests.hosts import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere each stage imports for itself.")
@@ -105,8 +106,7 @@ def test_real_stages_share_one_server_and_cached_ones_start_none(planned, pipeli
     )
     run, lines = planned({"module_file": "own.py", "features": {"x": "number"}}), []
     scope = {preloading.SCOPE: uuid.uuid4().hex}
-    for stage in ("validate", "transform", "train", "publish"):
-        launchers.start(run, stage, on_line=lines.append, env=scope).wait()
+    run_stage(run, "publish", lambda run, name: launchers.start(run, name, on_line=lines.append, env=scope).wait())
     assert run.result().status == "live"
     (server,) = {int(line.split()[1]) for line in lines if line.startswith("parent")}
     assert server != os.getpid()

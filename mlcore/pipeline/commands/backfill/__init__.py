@@ -15,9 +15,10 @@ from mlcore.config import Pipeline
 from mlcore.data.sources.partitions import refresh_window
 from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline.commands.backfill.workers import Workers
+from mlcore.pipeline.stages.decide import may_skip
 from mlcore.pipeline.stages.plan import draft_plan, plan
 from mlcore.pipeline.stages.runner import run_monitor, run_night, run_stage
-from mlcore.pipeline.stages.table import STAGES, stages_before, stages_of
+from mlcore.pipeline.stages.table import STAGES, stages_before
 from mlcore.records.run import Failure, RunResult, StageRecord
 from mlcore.runs.run import Run
 from mlcore.storage import Location
@@ -47,10 +48,9 @@ class _Range:
     @property
     def stages_ahead(self) -> list[str]:
         """Those that need not know how the day before ends."""
-        may_skip = self.promote and STAGES["decide"].applies(self.config)
-        return stages_before(
-            self.config, "decide" if may_skip else "train" if self.config.train.warm_start else "evaluate"
-        )
+        if self.promote and may_skip(self.config):
+            return ["validate"]
+        return stages_before(self.config, "train" if self.config.train.warm_start else "evaluate")
 
     def prepare(self, day: dt.date, after: str | None) -> str | None:
         """The stages that depend on the same stages of earlier days: their verdicts, analysis and search.
@@ -83,7 +83,7 @@ class _Range:
             outcome: RunResult | Failure = run_night(run)
         except MlcoreError as error:
             outcome = Failure.of(error)
-        return Night(day, outcome, {name: done for name in stages_of(self.config) if run and (done := run.stage(name))})
+        return Night(day, outcome, run.stages() if run else {})
 
 
 def run_days(
