@@ -51,11 +51,12 @@ constraints: ## Pin what pyproject.toml asks for; ARGS=--upgrade moves every pin
 	@test -x $(BIN)/uv || $(MAKE) venv
 	$(BIN)/python scripts/pin.py $(ARGS)
 
-tools: venv ## Only install the tests' servers: SeaweedFS, etcd and Kubernetes' from conda-forge, and MLflow
-	@test -x "$(TOOLS)/bin/weed" -a -x "$(TOOLS)/bin/etcd" -a -x "$(TOOLS)/bin/kube-apiserver" || { \
+tools: venv ## Only install the tests' servers: SeaweedFS, MySQL, etcd and Kubernetes' from conda-forge, and MLflow
+	@test -x "$(TOOLS)/bin/weed" -a -x "$(TOOLS)/bin/etcd" -a -x "$(TOOLS)/bin/kube-apiserver" \
+	  -a -x "$(TOOLS)/bin/mysqld" || { \
 	  command -v micromamba >/dev/null || { echo "Install micromamba, which fetches the tests' servers." >&2; exit 1; }; \
 	  micromamba create --quiet --yes --prefix "$(abspath $(TOOLS))" --override-channels --channel conda-forge \
-	    seaweedfs=4.18 etcd kubernetes-server=1.34; }
+	    seaweedfs=4.18 etcd kubernetes-server=1.34 mysql-server; }
 	@test -x "$(TOOLS)/mlflow/bin/mlflow" || { \
 	  $(BIN)/uv venv --quiet --clear --python $(BIN)/python "$(TOOLS)/mlflow" && \
 	  $(BIN)/uv pip install --quiet --no-config --python "$(TOOLS)/mlflow" --requirement tests/registry/targets/mlflow-server.txt; }

@@ -45,7 +45,7 @@ def schema(
     if target.exists() and not force:
         raise ConfigError(f"{target} exists. Pass --force to replace it, or --output to write elsewhere.")
     inferring = settings.validation.model_copy(update={"schema_file": None})
-    run = plan(settings.model_copy(update={"validation": inferring}), date, promote=False)
+    run = plan(settings.model_copy(update={"validation": inferring}), date, promote=False, looking=True)
     run_stage(run, "validate")
     target.write_bytes((run.output("validate", Validated).files / SCHEMA).read_bytes())
     print_result({"schema_path": target.url}, target.url, as_json)

@@ -1,5 +1,6 @@
 """The text of a query, and the connection that it runs on."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Collection
@@ -15,24 +16,59 @@ from mlcore.config.variables import escaped, expanded
 DATE_PARAMETERS = ("date", "next_date")
 HIDDEN_URL = "(a URL)"
 """Stands for a connection's URL wherever settings are stored or shown."""
-_COMMENT = r"--[^\n]*|/\*.*?\*/"
-_TOKEN = re.compile(rf"""'[^']*'|"[^"]*"|`[^`]*`|{_COMMENT}|(?<![:\w]):(\w+)|(;)""", re.DOTALL)
+_ESCAPED = r"""'(?:\\.|[^\\'])*'"""
+_DOLLAR_QUOTED = r"\$(?P<tag>[A-Za-z_]*)\$.*?\$(?P=tag)\$"
+_LIKE_MYSQL = (rf"""'{{3}}.*?'{{3}}|"{{3}}.*?"{{3}}|{_ESCAPED}|"(?:\\.|[^\\"])*\"""", "--|#")
+_LIKE_SPARK = (_ESCAPED, "--")
+_DIALECTS = {
+    "": (rf"\b[Ee]{_ESCAPED}|'[^']*'|{_DOLLAR_QUOTED}", "--"),
+    "snowflake": (f"{_ESCAPED}|{_DOLLAR_QUOTED}", "--|//"),
+    **dict.fromkeys(["mysql", "mariadb", "bigquery", "clickhouse"], _LIKE_MYSQL),
+    **dict.fromkeys(["databricks", "hive", "redshift"], _LIKE_SPARK),
+}
+"""By SQLAlchemy's name: what a string looks like, and what starts a comment. The first is for all others."""
+_PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
+_COMPARISON = re.compile(
+    r"(?P<sign>[<>!=]+) (?:\w* \( )*:(?P<name>date|next_date)\b(?:\s|\)|::\w+|as \w+)*+(?P<shift>[-+,]?)".replace(
+        " ", r"\s*"
+    ),
+    re.IGNORECASE,
+)
 
 
-def parameters_in(query: str) -> set[str]:
-    """Each `:name`, apart from those in quotes, comments and casts."""
-    return {token[1] for token in _TOKEN.finditer(query) if token[1]}
+def parameters_in(query: str, dialect: str | None = None) -> set[str]:
+    """Each `:name` outside strings, comments and casts. Without a dialect, each that any database would see."""
+    dialects = _DIALECTS if dialect is None else [dialect]
+    return {name for each in dialects for name in _PARAMETER.findall(_code(query, each))}
 
 
-def rewritten(query: str, names: Collection[str], placeholder: str, escape: Callable[[str], str] = str) -> str:
+def selects_one_day(query: str, dialect: str) -> bool:
+    """Whether the text alone shows that no row comes for two days: it has `= :date`, or both ends as it should."""
+    found = list(_COMPARISON.finditer(_code(query, dialect)))
+    equalled = {each["name"] for each in found if each["sign"] in ("=", "==")}
+    bounds = {(each["sign"], each["name"]) for each in found if not each["shift"]}
+    return len(equalled) == 1 or bounds >= {(">=", "date"), ("<", "next_date")}
+
+
+def rewritten(
+    query: str, dialect: str, names: Collection[str], placeholder: str, escape: Callable[[str], str] = str
+) -> str:
     """The query as a driver takes it: `placeholder` formats each of these parameters, and `escape` all between them."""
+    code = _code(query, dialect).rstrip()
     parts, start = [], 0
-    for token in _TOKEN.finditer(query):
-        is_last_semicolon = token[2] and not re.sub(_COMMENT, "", query[token.end() :], flags=re.DOTALL).strip()
-        if token[1] in names or is_last_semicolon:
-            parts += [escape(query[start : token.start()]), placeholder.format(token[1]) if token[1] else ""]
-            start = token.end()
-    return "".join([*parts, escape(query[start:])])
+    for parameter in _PARAMETER.finditer(code):
+        if parameter[1] in names:
+            parts += [escape(query[start : parameter.start()]), placeholder.format(parameter[1])]
+            start = parameter.end()
+    return "".join([*parts, escape(query[start : len(code) - 1] if code.endswith(";") else query[start:])])
+
+
+@functools.lru_cache(maxsize=64)
+def _code(query: str, dialect: str) -> str:
+    """The query at its own length, with spaces for its comments and quotation marks for its strings."""
+    string, comment = _DIALECTS.get(dialect, _DIALECTS[""])
+    tokens = rf"""(?P<comment>(?:{comment})[^\n]*|/\*.*?\*/)|{string}|"[^"]*"|`[^`]*`"""
+    return re.sub(tokens, lambda token: (" " if token["comment"] else "'") * len(token[0]), query, flags=re.DOTALL)
 
 
 def is_url(connection: str) -> bool:

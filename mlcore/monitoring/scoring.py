@@ -121,7 +121,7 @@ class VersionScorer:
         """The day's partition, after those of a forecast's inputs, or else the last that the version trained on."""
         config, first = self._run.config, self._first_read(day)
         before = [first + dt.timedelta(days=count) for count in range((day - first).days)] or [self._version.date]
-        found = (current_partition(self._present, "data", each) for each in before if partition.date)
+        found = (current_partition(self._present, "data", each, looking=True) for each in before if partition.date)
         profiling = ProfileSettings.of(config)
         keyed = by_key([*filter(None, found), partition], self._parsing, profiling)
         stored = stored_partitions(self._run.workspace, keyed, self._parsing, profiling, config.beam.args, day, first)

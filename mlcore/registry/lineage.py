@@ -5,10 +5,12 @@ from collections.abc import Iterable
 
 from mlcore.config import Pipeline
 from mlcore.data.readers.digests import digest_of
-from mlcore.data.sources.partitions import current_partition
+from mlcore.data.sources import takes_snapshots
+from mlcore.data.sources.partitions import current_partition, refresh_window
 from mlcore.errors import ConfigError
 from mlcore.records.data import Partition, Role
 from mlcore.records.registry import Source, Sources, Version
+from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
@@ -38,6 +40,13 @@ def sources_of(workspace: Workspace, version: Version) -> list[Source] | None:
     """None if the version's files are gone."""
     found = workspace.outputs("sources", Sources).find(version.outputs["sources"])
     return found.value.sources if found else None
+
+
+def refresh_for_run(config: Pipeline, date: dt.date, *, looking: bool = False) -> None:
+    """A date that has a version is run again to take in corrections, so then every day of its window is read."""
+    if takes_snapshots(config, date):
+        versions = Registry(Workspace.of(config)).state().versions.values()
+        refresh_window(config, date, whole=any(each.date == date for each in versions), looking=looking)
 
 
 class CurrentData:

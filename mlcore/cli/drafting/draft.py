@@ -64,7 +64,7 @@ def write_query_draft(
     """Like `write_draft`. A URL that holds a password stays out of the project."""
     with tempfile.TemporaryDirectory(prefix="mlcore-") as scratch:
         last_day = parse_date(date) if date else Schedule().default_date()
-        sampled = sample_query(query, connection, last_day, Path(scratch))
+        sampled = sample_query(query, connection, label, last_day, Path(scratch))
         try:
             draft = _forecast_draft(sampled.layout, label, horizon) if forecast else _drafted(sampled.layout, label)
         except (ConfigError, DataError) as error:

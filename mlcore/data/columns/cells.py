@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -120,5 +121,13 @@ def _text(value: Any) -> str | None:
         except UnicodeDecodeError:
             return None
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+        return json.dumps(value, ensure_ascii=False, default=plain_text)
+    return str(value.isoformat()) if hasattr(value, "isoformat") else plain_text(value)
+
+
+def plain_text(value: Any) -> str:
+    """A decimal is written as the number that it is, whatever its scale: `0` and `1.5`, not `0E-9` and `1.500`."""
+    if not isinstance(value, Decimal):
+        return str(value)
+    digits = f"{value or abs(value):f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits

@@ -12,7 +12,12 @@ SOURCES: list[type[Source]] = [QuerySource, FileSource]
 """The first that reads the settings is taken."""
 
 
-def sources_for(config: Pipeline, date: dt.date) -> dict[Role, Source]:
+def sources_for(config: Pipeline, date: dt.date, *, looking: bool = False) -> dict[Role, Source]:
     """The source of the data, and of each ready-made split."""
     roles: list[Role] = ["data", *(role for role in config.data.paths if role != "data")]
-    return {role: next(each for each in SOURCES if each.reads(config, role))(config, date, role) for role in roles}
+    kinds = {role: next(each for each in SOURCES if each.reads(config, role)) for role in roles}
+    return {role: kind(config, date, role, looking) for role, kind in kinds.items()}
+
+
+def takes_snapshots(config: Pipeline, date: dt.date) -> bool:
+    return any(source.takes_snapshots for source in sources_for(config, date).values())

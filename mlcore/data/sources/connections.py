@@ -64,10 +64,13 @@ def url_of(connection: str) -> "URL":
     return url.set(query={key: value for key, value in kept.items() if value})
 
 
+def is_secret(option: str) -> bool:
+    return any(word in option.lower() for word in ("password", "secret", "token", "key", "pwd", "odbc_connect"))
+
+
 def secrets_in(url: "URL") -> list[str]:
     """What may not reach a log, longest first."""
-    words = ("password", "secret", "token", "key", "pwd", "odbc_connect")
-    options = [str(value) for key, value in url.query.items() if any(word in key.lower() for word in words)]
+    options = [str(value) for key, value in url.query.items() if is_secret(key)]
     return sorted(filter(None, [url.render_as_string(False), url.password, *options]), key=len, reverse=True)
 
 

@@ -10,14 +10,16 @@ from mlcore.errors import MissingDataError
 from mlcore.records.data import Partition, Role
 
 
-def find_partitions(config: Pipeline, date: dt.date, *, refresh: bool = True) -> tuple[list[Partition], list[dt.date]]:
+def find_partitions(
+    config: Pipeline, date: dt.date, *, refresh: bool = True, looking: bool = False
+) -> tuple[list[Partition], list[dt.date]]:
     """The partitions of the window that ends on `date`, oldest first, and the days that have none.
 
     Without `refresh`, the days of a query are taken as they were last read.
     """
     if refresh:
-        refresh_window(config, date)
-    sources = sources_for(config, date)
+        refresh_window(config, date, looking=looking)
+    sources = sources_for(config, date, looking=looking)
     partitions = [partition for source in sources.values() for partition in _partitions(source)]
     window, found = sources["data"].days, {each.date for each in partitions if each.role == "data"}
     missing = [day for day in window if day and day not in found]
@@ -31,10 +33,11 @@ def find_partitions(config: Pipeline, date: dt.date, *, refresh: bool = True) ->
     return partitions, missing
 
 
-def refresh_window(config: Pipeline, date: dt.date) -> None:
-    for source in sources_for(config, date).values():
+def refresh_window(config: Pipeline, date: dt.date, *, whole: bool = False, looking: bool = False) -> None:
+    """Take snapshots of the days that may have changed, newest first, or of the `whole` window."""
+    for source in sources_for(config, date, looking=looking).values():
         for day in reversed(source.days) if source.takes_snapshots else ():
-            source.refresh(day)
+            source.refresh(day, always=whole)
             # The run is going to fail, so the other days need not be read.
             if _needed(source) == [day] and not source.files(day):
                 return
@@ -56,9 +59,11 @@ def awaited(config: Pipeline, date: dt.date) -> MissingDataError | None:
     return next(map(_missing, late), None)
 
 
-def current_partition(config: Pipeline, role: Role, day: Day, *, refresh: bool = False) -> Partition | None:
-    """One day as it is now, or None if it is absent. A query is run again only with `refresh`."""
-    source = sources_for(config, day or config.schedule.default_date()).get(role)
+def current_partition(
+    config: Pipeline, role: Role, day: Day, *, refresh: bool = False, looking: bool = False
+) -> Partition | None:
+    """One day as it is now, or None if it is absent. A query is run again only with `refresh`, which only looks."""
+    source = sources_for(config, day or config.schedule.default_date(), looking=looking or refresh).get(role)
     if source is None or source.days[-1] != day:
         return None
     if refresh:

@@ -17,6 +17,8 @@ from mlcore.storage.fingerprints import fingerprint
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from mlcore.data.sources.spool import Spool
+
 T = TypeVar("T")
 
 
@@ -30,6 +32,12 @@ class QuerySource(SnapshotSource):
 
     def read(self, day: Day, keep: Callable[[Iterator["pa.Table"]], T]) -> T:
         return self._database.read(self._query(day), keep)
+
+    def check(self, day: Day, rows: "Spool") -> None:
+        from mlcore.data.sources.overlap import require_own_rows
+
+        if day:
+            require_own_rows(self._database, self._query(day), day, rows)
 
     def absence(self, day: Day) -> str:
         if day is None:
@@ -56,8 +64,13 @@ class QuerySource(SnapshotSource):
         return database_of(self.config)
 
 
-def save_rows(database: Database, query: Query, file: Path, enough: float = math.inf) -> int:
-    """Write the query's rows as a local Parquet file, for a command that reads them once. Returns their number."""
+def save_rows(database: Database, query: Query, file: Path) -> None:
+    """Write the query's rows as a local Parquet file, for a command that reads them once."""
+    with_rows(database, query, lambda rows: rows.write(file))
+
+
+def with_rows(database: Database, query: Query, use: Callable[["Spool"], T], enough: float = math.inf) -> T:
+    """Give `use` the query's rows, or the first batches that hold `enough` of them."""
     from mlcore.data.sources.spool import spooled
 
     def first(tables: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
@@ -66,9 +79,8 @@ def save_rows(database: Database, query: Query, file: Path, enough: float = math
             rows += table.num_rows
             yield table
 
-    def keep(tables: Iterator["pa.Table"]) -> int:
+    def keep(tables: Iterator["pa.Table"]) -> T:
         with spooled(first(tables)) as spool:
-            spool.write(file)
-            return spool.rows
+            return use(spool)
 
     return database.read(query, keep)

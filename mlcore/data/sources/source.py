@@ -19,6 +19,8 @@ class Source(ABC):
     config: Pipeline
     date: dt.date
     role: Role = "data"
+    looking: bool = False
+    """For a command that only looks. Nothing that it reads may change what a run gets."""
     takes_snapshots: ClassVar[bool] = False
 
     @classmethod

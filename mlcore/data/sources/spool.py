@@ -1,15 +1,18 @@
 """Holds a stream of tables on the local disk, to name their rows by content and write them as one Parquet file."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlcore.data.columns.cells import as_text, is_binary, is_moment, is_numeric, simplified
+from mlcore.data.columns.missing import unmarked
 from mlcore.data.hashing import row_hashes
+from mlcore.data.readers.names import flattened, name_key
 from mlcore.errors import ConfigError
 from mlcore.storage.fingerprints import fingerprint
 
@@ -39,6 +42,20 @@ class Spool:
         """The same for the same rows in any order. A row that is there twice counts twice."""
         total = sum(int(row_hashes(columns).sum()) for columns in self._columns())
         return fingerprint([(field.name, str(field.type)) for field in self.schema], self.rows, total % 2**64)
+
+    def hashes(self) -> np.ndarray:
+        """One for each row."""
+        return np.concatenate([np.zeros(0, np.uint64), *map(row_hashes, self._columns())])
+
+    def blanks(self, name: str, markers: Sequence[str] = ()) -> int:
+        """How many cells of a column, or of a field in one, are missing. A column that is absent has none."""
+        key, count = name_key(name), 0
+        holders = [each for each in self.schema.names if f"{key}.".startswith(f"{name_key(each)}.")]
+        for columns in self._columns() if holders else ():
+            table = flattened(pa.table(columns, schema=self.schema).select(holders))
+            found = [table[each] for each in table.column_names if name_key(each) == key]
+            count += unmarked(as_text(simplified(found[0])), markers).null_count if found else table.num_rows
+        return count
 
     def write(self, file: Path) -> None:
         with pq.ParquetWriter(file, self.schema, version="2.6", write_statistics=False) as writer:

@@ -140,7 +140,9 @@ def _run_for(config: Pipeline, number: int, date: dt.date | None) -> tuple[Run, 
     if date is None:
         run = Run.open((workspace.home / version.run).url)
     else:
-        run = drafted_through(draft_plan(config, date), "transform" if config.derives_label else "validate")
+        run = drafted_through(
+            draft_plan(config, date, looking=True), "transform" if config.derives_label else "validate"
+        )
     model, trained_rows = model_location(workspace, version), version.trained_rows
     if version.held_out and seen_test_rows(run, version, trained_rows)[0]:
         log.warning("score: the served model was refitted on these splits, so its held-out model is scored on them")

@@ -14,8 +14,9 @@ from mlcore.evaluation.metric_names import check_metric_names
 from mlcore.features.pretrained.weights import pin_encoders
 from mlcore.learners.analyses import analysis_for
 from mlcore.learners.tuning.reuse import search_to_reuse
+from mlcore.records.data import Partition
 from mlcore.records.run import StageRecord
-from mlcore.registry.lineage import base_model_for
+from mlcore.registry.lineage import base_model_for, refresh_for_run
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.runs.lookup import run_folder
@@ -42,22 +43,30 @@ def plan(
     by: str | None = None,
     reason: str = "",
     refresh: bool = True,
+    looking: bool = False,
     form: dict[str, Any] | None = None,
 ) -> Run:
     """Store a new plan under the run's id. `by` and `reason` are recorded with an acceptance.
 
-    `refresh` is off where another process has just taken the snapshots of a query.
+    `refresh` is off where another process has just taken the snapshots of a query. A command that trains nothing is
+    `looking`, and leaves the snapshots that runs use as they are.
     """
     started = time.perf_counter()
     require_lasting(config.root)
     workspace = Workspace.of(config)
     day = resolve_date(config, date)
     if accept:
-        for partition in find_partitions(config, day, refresh=refresh)[0]:
+        for partition in _partitions(config, day, refresh, looking)[0]:
             if partition.date == day:
                 acceptances.accept(workspace, partition, by or (f"run {run_id}" if run_id else user_name()), reason)
     drafted = draft_plan(
-        config, day, run_id=run_id, promote=promote, skip_gate=skip_gate, refresh=refresh and not accept
+        config,
+        day,
+        run_id=run_id,
+        promote=promote,
+        skip_gate=skip_gate,
+        refresh=refresh and not accept,
+        looking=looking,
     ).model_copy(update={"form": form})
     folder = run_folder(workspace, drafted.run_id)
     number = len(folder.children()) + 1
@@ -78,13 +87,14 @@ def draft_plan(
     promote: bool = True,
     skip_gate: bool = False,
     refresh: bool = True,
+    looking: bool = False,
     after: str | None = None,
 ) -> Plan:
     """The plan that a run would have now. `after` is the transform key of an earlier, unpublished day."""
     workspace = Workspace.of(config)
     code = code_of(config)
     check_metric_names(config, config.module_file is not None)
-    partitions, missing = find_partitions(config, date, refresh=refresh)
+    partitions, missing = _partitions(config, date, refresh, looking)
     state = Registry(workspace).state()
     promote = promote and state.may_go_live(date)
     base_model, base_reason = base_model_for(state, config, date, partitions)
@@ -121,6 +131,12 @@ def _with_hash_version(config: Pipeline, state: State) -> Pipeline:
     applies = version > 1 and config.splits_by_hash and not config.split.key
     split = config.split.model_copy(update={"hash_version": version if applies else None})
     return config.model_copy(update={"split": split})
+
+
+def _partitions(config: Pipeline, date: dt.date, refresh: bool, looking: bool) -> tuple[list[Partition], list[dt.date]]:
+    if refresh:
+        refresh_for_run(config, date, looking=looking)
+    return find_partitions(config, date, refresh=False, looking=looking)
 
 
 def parse_date(date: dt.date | str) -> dt.date:

@@ -19,6 +19,9 @@ CELLS = {
     "0.1::float8 + 0.2": 0.1 + 0.2,
     "'-Infinity'::float8": float("-inf"),
     "12345678901234567890.123": "12345678901234567890.123",
+    "0::numeric(20, 9)": "0",
+    "100.5::numeric(20, 9)": "100.5",
+    "100::numeric": "100",
     "true": True,
     "null::int": None,
     "''": "",
@@ -51,7 +54,7 @@ def test_values_arrive_exactly_by_copy_and_by_cursor(postgres, tmp_path, more):
 @pytest.mark.parametrize("through_sqlalchemy", [False, True])
 def test_days_come_by_a_connection_id(postgres, tmp_path, monkeypatch, through_sqlalchemy):
     if through_sqlalchemy:
-        monkeypatch.delitem(DATABASES, "postgresql+psycopg2")
+        monkeypatch.delitem(DATABASES, "postgresql")
     postgres.execute("drop table if exists sales")
     for day in (days_ago(2), LAST_DAY):
         postgres.load("sales", sales(day), day)

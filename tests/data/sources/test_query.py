@@ -18,6 +18,7 @@ from mlcore.data.sources.partitions import has_arrived
 from mlcore.errors import ConfigError, MissingDataError
 from mlcore.pipeline.commands.backtest import Variant, backtest
 from mlcore.pipeline.commands.gc import collect
+from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.stale import find_stale
 from tests.data.sources.databases import digests, in_sqlite, query_project, rows_of, sqlite_project, stored_bytes
@@ -34,17 +35,18 @@ def test_a_query_trains_as_its_rows_in_files_do_and_a_correction_makes_the_model
     assert (result.status, result.metrics) == ("live", mlcore.run(write_project(tmp_path / "files"), LAST_DAY).metrics)
     assert b"shop.db" not in stored_bytes(tmp_path)
     assert find_stale(load_config(file)).stale == []
+    before = digests(file)
 
     in_sqlite(
         tmp_path, f"update sales set size = 1 where rowid = (select min(rowid) from sales where day = '{days_ago(3)}')"
     )
-    unaware = mlcore.run(file, LAST_DAY)
-    assert (unaware.version, unaware.stages["train"].cached) == (result.version, True)
-    before = digests(file)
     assert [(each.version, each.changed) for each in find_stale(load_config(file)).stale] == [
         (result.version, [days_ago(3)])
     ]
-    assert changed(before, digests(file)) == [days_ago(3)]
+    assert digests(file) == before
+    assert changed(
+        before, {each.date: each.files[0].digest for each in plan(load_config(file), LAST_DAY).plan.partitions}
+    ) == [days_ago(3)]
 
 
 def test_a_backtest_reads_the_days_on_which_it_does_not_train(tmp_path):

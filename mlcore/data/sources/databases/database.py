@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mlcore.config.query import parameters_in, rewritten
-from mlcore.data.sources.connections import secrets_in
+from mlcore.config.query import DATE_PARAMETERS, parameters_in, rewritten
+from mlcore.data.sources.connections import is_secret, secrets_in
 from mlcore.errors import ConfigError, MlcoreError
 from mlcore.storage.fingerprints import fingerprint
 
@@ -31,6 +31,7 @@ class Query:
     text: str
     values: Mapping[str, dt.date | str]
     """Of the parameters that the text has."""
+    dialect: str = ""
 
     @classmethod
     def on(cls, text: str, day: dt.date | None, where: Mapping[str, list[str]] | None = None) -> "Query":
@@ -39,8 +40,18 @@ class Query:
             values |= {"date": day, "next_date": day + dt.timedelta(days=1)}
         return cls(text, {name: values[name] for name in sorted(parameters_in(text) & values.keys())})
 
+    def in_dialect(self, dialect: str) -> "Query":
+        """Databases differ in what is a comment, and the pipeline file does not tell which one it is for."""
+        found = parameters_in(self.text, dialect)
+        if self.values.keys() & DATE_PARAMETERS and found.isdisjoint(DATE_PARAMETERS):
+            raise ConfigError(
+                f"In {dialect}, the query has its date only in a comment or a string, so every day would get the same "
+                "rows. Put the condition back, or delete it for one data set without days."
+            )
+        return Query(self.text, {name: value for name, value in self.values.items() if name in found}, dialect)
+
     def written_with(self, placeholder: str, escape: Callable[[str], str] = str) -> str:
-        return rewritten(self.text, self.values, placeholder, escape)
+        return rewritten(self.text, self.dialect, self.values, placeholder, escape)
 
 
 class Database:
@@ -49,22 +60,25 @@ class Database:
     def __init__(self, url: "URL", timezone: str) -> None:
         self.url = url
         self.timezone = timezone
+        self.dialect = url.get_backend_name()
 
     @property
     def identity(self) -> str:
         """Changes when the connection is pointed at other data, and not when a password is replaced."""
         url = self.url
         options = [url.query.get(key) for key in ("host", "dbname", "options", "project", "schema")]
-        return fingerprint(url.get_backend_name(), url.host, url.port, url.database, options)
+        server = fingerprint(self.dialect, url.host, url.port, url.database, options)
+        # A user may have a schema of their own, and any option may name an account, a database or a role.
+        return server + fingerprint(url.username, sorted(each for each in url.query.items() if not is_secret(each[0])))
 
     def has_rows(self, query: Query) -> bool:
-        return self._retried(lambda: self._has_rows(query))
+        return self._retried(lambda: self._has_rows(query.in_dialect(self.dialect)))
 
     def read(self, query: Query, keep: Callable[[Iterator["pa.Table"]], T]) -> T:
         """Give the rows to `keep`, which is called again from the first row if the query breaks off."""
 
         def attempt() -> T:
-            with closing(self._tables(query)) as tables:
+            with closing(self._tables(query.in_dialect(self.dialect))) as tables:
                 return keep(tables)
 
         return self._retried(attempt)
@@ -78,22 +92,38 @@ class Database:
         import pyarrow as pa
 
         with self._result(query) as result:
-            names = list(result.keys())
+            names, readers = list(result.keys()), self._cell_readers(result)
             yield pa.table([pa.nulls(0)] * len(names), names)
             for rows in result.partitions(BATCH_ROWS):
-                yield pa.table([_column(values) for values in zip(*rows, strict=True)], names)
+                columns = list(zip(*rows, strict=True))
+                for position, reader in readers.items():
+                    columns[position] = tuple(map(reader, columns[position]))
+                yield pa.table(list(map(_column, columns)), names)
+
+    def _cell_readers(self, result: Any) -> dict[int, Callable[[Any], Any]]:
+        """By position, for the columns whose cells the driver gives in a misleading form."""
+        return {}
 
     def _is_transient(self, error: BaseException) -> bool:
         """By the names of Python's database API, which every driver has."""
         names = {kind.__name__ for kind in type(error).__mro__}
         return bool(names & {"OperationalError", "InterfaceError", "ConnectionError", "TimeoutError"})
 
+    def _login(self) -> tuple["URL", dict[str, Any]]:
+        """The URL to connect to, and the driver's arguments that it cannot hold."""
+        return self.url, {}
+
+    def _prepare(self, connection: Any, query: Query) -> None:
+        """Set up the session, such as its time zone."""
+
     @contextmanager
-    def _connected(self) -> Iterator[Any]:
+    def _connected(self, query: Query) -> Iterator[Any]:
         from sqlalchemy import NullPool, create_engine
 
+        url, arguments = self._login()
         # Nothing is committed, so a statement that writes is rolled back.
-        with create_engine(self.url, poolclass=NullPool).connect() as connection:
+        with create_engine(url, poolclass=NullPool, connect_args=arguments).connect() as connection:
+            self._prepare(connection, query)
             yield connection
 
     @contextmanager
@@ -102,7 +132,7 @@ class Database:
 
         statement = text(query.written_with(":{}", lambda part: part.replace(":", r"\:"))).bindparams(**query.values)
         streamed = {"stream_results": True, "max_row_buffer": BATCH_ROWS}
-        with self._connected() as connection, connection.execute(statement, execution_options=streamed) as result:
+        with self._connected(query) as connection, connection.execute(statement, execution_options=streamed) as result:
             yield result
 
     def _retried(self, attempt: Callable[[], T]) -> T:
@@ -129,8 +159,8 @@ class Database:
         if isinstance(cause, ImportError) or type(cause).__name__ == "NoSuchModuleError":
             return ConfigError(
                 f"data.connection: no driver for {self.url.drivername} is installed ({text}). In mlcore's folder, "
-                '`pip install ".[sql]"` adds those of PostgreSQL, DuckDB and BigQuery; any other needs its SQLAlchemy '
-                "dialect."
+                '`pip install ".[sql]"` adds those of PostgreSQL, MySQL, DuckDB and BigQuery; any other needs its '
+                "SQLAlchemy dialect."
             )
         if self._is_transient(cause) or isinstance(cause, OSError) or getattr(error, "connection_invalidated", False):
             return MlcoreError(f"The query did not finish: {text}. Check the database and `data.connection`.")
@@ -147,6 +177,12 @@ def _column(values: Sequence[Any]) -> "pa.Array":
 
 
 def _text(value: Any) -> str | bytes:
+    from mlcore.data.columns.cells import plain_text
+
     if isinstance(value, memoryview | bytearray):
         return bytes(value)
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+    return (
+        json.dumps(value, ensure_ascii=False, default=plain_text)
+        if isinstance(value, dict | list)
+        else plain_text(value)
+    )

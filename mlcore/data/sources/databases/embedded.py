@@ -11,6 +11,7 @@ from mlcore.errors import ConfigError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from sqlalchemy import URL
 
 
 class Sqlite(Database):
@@ -18,13 +19,10 @@ class Sqlite(Database):
         # SQLite calls a syntax error operational too.
         return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR"))
 
-    @contextmanager
-    def _connected(self) -> Iterator[Any]:
+    def _login(self) -> tuple["URL", dict[str, Any]]:
         path = self.url.database or ""
         file = path if path.startswith("file:") else f"file:{quote(_existing(path))}"
-        url = self.url.set(database=file).update_query_dict({"uri": "true", "mode": "ro"})
-        with Database(url, self.timezone)._connected() as connection:
-            yield connection
+        return self.url.set(database=file).update_query_dict({"uri": "true", "mode": "ro"}), {}
 
 
 class DuckDb(Database):

@@ -3,17 +3,18 @@
 import functools
 import tempfile
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from mlcore.data.sources.databases.database import Database, Query
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from sqlalchemy import URL
 
 _TYPES = {16: "bool", 20: "int64", 21: "int16", 23: "int32", 700: "float32", 701: "float64"}
 """By type id. Any other is kept as PostgreSQL spells it, which for NUMERIC is every digit."""
-_DATE, _TIMESTAMP, _TIMESTAMP_WITH_ZONE = 1082, 1114, 1184
+_DATE, _TIMESTAMP, _TIMESTAMP_WITH_ZONE, _NUMERIC = 1082, 1114, 1184, 1700
 # Connection, rollback, resources, lock not available, cancel or shutdown, system.
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "58")
 # Without these, a peer that has vanished is waited for over two hours.
@@ -23,7 +24,7 @@ _CONNECTION_DEFAULTS = {"connect_timeout": "30", "keepalives_idle": "60", "appli
 class Postgres(Database):
     def _tables(self, query: Query) -> Generator["pa.Table", None, None]:
         with tempfile.TemporaryFile() as copied:
-            with self._connected() as connection, connection.connection.cursor() as cursor:
+            with self._connected(query) as connection, connection.connection.cursor() as cursor:
                 # COPY takes no parameters, so the driver binds them here.
                 select = cursor.mogrify(query.written_with("%({})s", _escaped), dict(query.values)).decode()
                 cursor.execute(f"SELECT * FROM ({select}\n) AS rows LIMIT 0")
@@ -40,16 +41,16 @@ class Postgres(Database):
             return bool(state.startswith(_TRANSIENT_STATES))
         return super()._is_transient(error) or type(error).__name__ == "DatabaseError"
 
-    @contextmanager
-    def _connected(self) -> Iterator[Any]:
-        url = self.url.set(drivername="postgresql+psycopg2", query={**_CONNECTION_DEFAULTS, **self.url.query})
-        with Database(url.update_query_dict({"client_encoding": "utf8"}), self.timezone)._connected() as connection:
-            connection.exec_driver_sql(
-                "SET TRANSACTION READ ONLY; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; "
-                "SET LOCAL TimeZone = %s",
-                (self.timezone,),
-            )
-            yield connection
+    def _login(self) -> tuple["URL", dict[str, Any]]:
+        options = {**_CONNECTION_DEFAULTS, **self.url.query, "client_encoding": "utf8"}
+        return self.url.set(drivername="postgresql+psycopg2", query=options), {}
+
+    def _prepare(self, connection: Any, query: Query) -> None:
+        connection.exec_driver_sql(
+            "SET TRANSACTION READ ONLY; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; "
+            "SET LOCAL TimeZone = %s",
+            (self.timezone,),
+        )
 
 
 def _escaped(text: str) -> str:
@@ -58,7 +59,7 @@ def _escaped(text: str) -> str:
 
 def _parsed(copied: Any, names: list[str], types: list[int]) -> Iterator["pa.Table"]:
     import pyarrow as pa
-    from pyarrow import csv
+    from pyarrow import compute, csv
 
     # pyarrow 10 casts no text to a date.
     casts = {
@@ -84,6 +85,8 @@ def _parsed(copied: Any, names: list[str], types: list[int]) -> Iterator["pa.Tab
     for batch in reader:
         columns = batch.columns
         for position, kind in enumerate(types):
+            if kind == _NUMERIC:  # Without the zeros that its scale adds, as decimals from any source.
+                columns[position] = compute.replace_substring_regex(columns[position], r"(\.\d*[1-9])0+$|\.0+$", r"\1")
             # A column that holds `infinity` stays text, and stops only a pipeline that uses it.
             with suppress(pa.ArrowInvalid):
                 columns[position] = functools.reduce(pa.Array.cast, casts.get(kind, []), columns[position])
