@@ -22,7 +22,7 @@ def monitor_through(config: Pipeline, date: dt.date) -> Monitored:
     state = Registry(Workspace.of(config)).state()
     first = ServedVersions(state, config.schedule).first_day
     if first and state.latest_live_date:
-        refresh_window(config, date)
+        refresh_window(config, date, looking=True)
         last = min(date, state.latest_live_date + _LONGEST_STRETCH)
         wide = config.data.model_copy(update={"window_days": max((last - first).days + 1, 1)})
         run_monitor(config.model_copy(update={"data": wide}), last)

@@ -101,7 +101,7 @@ def _score_days(run: StandaloneRun, history: History, state: State) -> None:
 
 def _partition(config: Pipeline, day: dt.date | None) -> Partition | None:
     try:
-        return current_partition(config, "data", day)
+        return current_partition(config, "data", day, looking=True)
     except DataError:  # Its files are being written, and the next run will find them whole.
         return None
 
