@@ -22,9 +22,9 @@ from scipy.special import expit, ndtri
 from mlcore.config import Pipeline
 from mlcore.config.gate import Gate
 from mlcore.evaluation.evidence import Evidence
-from mlcore.evaluation.gate import decide
+from mlcore.evaluation.gate import Rules
+from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import direction_of
-from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.scoring import score
 from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.plan import plan
@@ -32,6 +32,7 @@ from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Exported
 from mlcore.serving.export.client import load_model
+from mlcore.tasks.scored import Scored
 
 NUMBERS = ["hour", "sched_dep_time", "sched_arr_time", "distance", "dep_delay"]
 CATEGORIES = ["weekday", "carrier", "origin", "dest"]
@@ -79,14 +80,14 @@ def seeds(data: Path, dates: list[str], count: int, metrics: list[str]) -> None:
         write_flights(data, Path(name))
         for date in dates:
             models = [trained(Path(name), date, seed) for seed in range(count)]
-            aucs = [decide(each, Gate(), "auc", "max").metrics["auc"] for each in models]
+            aucs = [decide(each, Rules(Gate(), "auc", "max")).metrics["auc"] for each in models]
             print(f"{date}: {len(models[0].candidate):,} test rows, AUC {min(aucs):.4f} to {max(aucs):.4f}")
             pairs = [with_rivals(models, aucs, new, old) for new, old in itertools.permutations(range(count), 2)]
             for metric in metrics:
                 direction = direction_of(metric)
-                verdicts = [decide(each, Gate(), metric, direction) for each in pairs]
+                verdicts = [decide(each, Rules(Gate(), metric, direction)) for each in pairs]
                 rejected = sum(not each.passed for each in verdicts)
-                strict = sum(not decide(each, Gate(tolerance=0), metric, direction).passed for each in pairs)
+                strict = sum(not decide(each, Rules(Gate(tolerance=0), metric, direction)).passed for each in pairs)
                 judged = sum(each.outcome != "not judged" for each in verdicts[0].slices)
                 print(
                     f"  {metric:9} {rejected} of {len(pairs)} pairs rejected, with {judged} slices judged; "
@@ -110,7 +111,7 @@ def simulation(trials: int) -> None:
     rng = np.random.default_rng(0)
     for correlation, auc in itertools.product((0.9, 0.5, 0.0), (0.89, 0.91)):
         pairs = (made_up(rng, 10_000, (auc, 0.91), correlation) for _ in range(trials))
-        rejected = sum(not decide(each, Gate(), "auc", "max").passed for each in pairs)
+        rejected = sum(not decide(each, Rules(Gate(), "auc", "max")).passed for each in pairs)
         print(f"AUC {auc} against 0.91, correlation {correlation}: {rejected / trials:.1%} of {trials} rejected")
 
 
@@ -125,7 +126,7 @@ def nights(count: int) -> None:
             candidate, baseline, earlier = equal_models(rng, task, rows, skill[[night, live, best or 0]])
             against_best = None if best is None else Evidence(candidate, earlier, best)
             evidence = Evidence(candidate, baseline, live, against_best=against_best)
-            verdict = decide(evidence, Gate(beat_trivial=False), metric, direction_of(metric))
+            verdict = decide(evidence, Rules(Gate(beat_trivial=False), metric, direction_of(metric)))
             rejected += not verdict.passed
             if verdict.passed:
                 is_recent = verdict.best is not None and night - verdict.best < Gate().recent_versions
@@ -152,7 +153,7 @@ def cost() -> None:
         columns = {f"of {values}": pa.chunked_array([rng.integers(values, size=rows)]) for values in (3, 16)}
         evidence = replace(made_up(rng, rows, (0.91, 0.91), 0.9), slice_columns=columns)
         started = time.process_time()
-        verdict = decide(evidence, Gate(), "auc", "max")
+        verdict = decide(evidence, Rules(Gate(), "auc", "max"))
         print(f"{rows:,} rows, {len(verdict.slices)} slices: {time.process_time() - started:.2f} s of CPU")
 
 

@@ -18,12 +18,12 @@ from workload import PUBLIC_DATA
 from mlcore.config.monitor import Monitor
 from mlcore.config.schedule import Schedule
 from mlcore.evaluation.evidence import Evidence
-from mlcore.evaluation.scored import Scored
 from mlcore.monitoring.alerts import score_alerts
 from mlcore.monitoring.figures import labelled_figures
 from mlcore.monitoring.retraining import LiveModel, decide
 from mlcore.records.model import LabelSpec
 from mlcore.records.monitoring import MonitoredDay
+from mlcore.tasks.scored import Scored
 
 LOSS = 0.05
 FIRST = WINDOW_DAYS - 1

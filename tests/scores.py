@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit, ndtri, softmax
 
-from mlcore.evaluation.scored import Scored
 from mlcore.records.model import LabelSpec
+from mlcore.tasks.scored import Scored
 
 BINARY = LabelSpec(task="binary", names=["late"], classes=["0", "1"], shares=[0.75, 0.25])
 MULTICLASS = LabelSpec(task="multiclass", names=["kind"], classes=["a", "b", "c"], shares=[0.4, 0.3, 0.3])

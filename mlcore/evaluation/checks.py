@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from mlcore.config.gate import Gate
-from mlcore.evaluation.metric_names import is_built_in
+from mlcore.evaluation.metric_names import built_in
 from mlcore.evaluation.wording import against, figure
 from mlcore.records.evaluation import Check, Comparison, Outcome, SliceResult
 
-_TOLERANCES = {"auc": 0.005, "r2": 0.005, "pr_auc": 0.01, "accuracy": 0.01}
-_OTHER_TOLERANCE = 0.02
-_RELATIVE = ("log_loss", "mae", "rmse")
+_TOLERANCE_SHARE = 0.02
 # The best of many trainings had the luckiest seed, so an equal model lies further behind it than behind any one.
 _BEST_VERSION_TOLERANCE_FACTOR = 1.5
 _SLICES_NAMED = 2
@@ -20,13 +18,15 @@ _LET_THROUGH = "If the change is deliberate, run again with --skip-gate (in Airf
 
 def tolerance(comparison: Comparison, gate: Gate, factor: float = 1) -> float:
     """How much worse than the baseline the candidate may be, in the metric's own units."""
-    metric = comparison.metric
-    unit = abs(comparison.other or 0) if metric in _RELATIVE or not is_built_in(metric) else 1
+    known = built_in(comparison.metric)
+    usual, unit = (
+        (known.tolerance, 1.0) if known and known.tolerance else (_TOLERANCE_SHARE, abs(comparison.other or 0))
+    )
     if gate.tolerance is not None:
         return gate.tolerance * unit
     # The one-standard-error rule. Two seeds differ most where rows are few, and pairing shows even such a gap as
     # certain, although the baseline's own score is not known that well.
-    return max(_TOLERANCES.get(metric, _OTHER_TOLERANCE) * factor * unit, comparison.other_error or 0)
+    return max(usual * factor * unit, comparison.other_error or 0)
 
 
 def check_finite(broken: int, rows: int) -> list[Check]:

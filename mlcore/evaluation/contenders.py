@@ -14,11 +14,10 @@ from mlcore.data.columns.declared import BLOCK, SLICE, TARGET, prefix_of_version
 from mlcore.data.ingest.pieces import unprefixed
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation.evidence import Evidence
-from mlcore.evaluation.new_classes import new_class_notes
-from mlcore.evaluation.scored import Scored, UserMetric
 from mlcore.evaluation.scoring import Model, join_parts, score_table
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.evaluation.statistical import statistical_baseline
+from mlcore.tasks.scored import Scored, UserMetric
 
 logger = logging.getLogger(__name__)
 _MOST_REFUSALS = 2000
@@ -47,14 +46,8 @@ def gather(
     for table in tables:
         contest.add(table)
     evidence = contest.evidence()
-    notes = new_class_notes(contest.classes, evidence.candidate.label)
-    evidence = replace(evidence, seen_by_candidate=candidate.seen.mask(), notes=notes)
-    against = (
-        replace(rival.joined_with(evidence), seen_by_baseline=None if rival.fault else each.seen.mask())
-        for rival, each in zip(contest.rivals, earlier, strict=True)
-    )
-    baseline, best, *_ = *against, None, None
-    return replace(baseline or evidence, against_best=best)
+    notes = evidence.candidate.task.new_label_notes(contest.classes)
+    return replace(evidence.with_seen([each.seen.mask() for each in (candidate, *earlier)]), notes=notes)
 
 
 class Contest:
@@ -88,13 +81,15 @@ class Contest:
             rival.add(table, self._scores[-1])
 
     def evidence(self) -> Evidence:
-        """Of the candidate alone."""
+        """But for the rows that each model has trained on, which only the whole split shows."""
         scored, columns = join_parts(self._scores), pa.concat_tables(self._columns)
-        return Evidence(
+        alone = Evidence(
             candidate=scored,
             blocks=columns[BLOCK].to_numpy() if BLOCK in columns.column_names else None,
             slice_columns={name: columns[name] for name in columns.column_names if name != BLOCK},
         )
+        baseline, best, *_ = *(rival.joined_with(alone) for rival in self.rivals), None, None
+        return replace(baseline or alone, against_best=best)
 
 
 class Rival:
@@ -127,7 +122,7 @@ class Rival:
             self._refused.append(refused)
 
     def joined_with(self, evidence: Evidence) -> Evidence:
-        evidence = replace(evidence, version=self._contender.version)
+        evidence = replace(evidence, version=self._contender.version, why_refused=self.fault or self.why_refused)
         if self.fault or not self._scores:
             return evidence.not_compared(self.fault or f"it failed on the test rows ({self.why_refused})")
         refused = np.concatenate(self._refused)
@@ -136,7 +131,6 @@ class Rival:
             # A neighbour stands in for each refused row, which keeps the two models' rows in step.
             baseline=Scored.joined(self._scores).take(np.cumsum(~refused) - 1),
             refused=refused,
-            why_refused=self.why_refused,
         )
 
     def _scorable(self, table: pa.Table) -> Iterator[tuple[slice, Scored]]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.evaluation.outliers import missed_by_both
-from mlcore.evaluation.scored import Scored
+from mlcore.tasks.scored import Scored
 
 NO_BASELINE = "There is no baseline to compare with."
 _FEWEST_SHARED = 30
@@ -33,8 +33,16 @@ class Evidence:
     against_best: "Evidence | None" = None
     """The same rows, with the best recent live version in the baseline's place."""
     notes: list[str] = field(default_factory=list)
-    ids: np.ndarray | None = None
-    """Set where the rows are one piece of a split."""
+
+    def with_seen(self, masks: Sequence[np.ndarray]) -> "Evidence":
+        """The rows that the candidate, the baseline and the best version have trained on, as far as there are such."""
+        ours, *theirs = masks
+        return replace(
+            self,
+            seen_by_candidate=ours,
+            seen_by_baseline=None if self.baseline is None else theirs[0],
+            against_best=self.against_best and self.against_best.with_seen([ours, *theirs[1:]]),
+        )
 
     def without(self, rows: np.ndarray | None) -> "Evidence":
         if rows is None or not rows.any():
@@ -48,7 +56,6 @@ class Evidence:
             seen_by_baseline=None if self.seen_by_baseline is None else self.seen_by_baseline[keep],
             refused=None if self.refused is None else self.refused[keep],
             blocks=None if self.blocks is None else self.blocks[keep],
-            ids=None if self.ids is None else self.ids[keep],
             slice_columns={name: column.filter(pa.array(keep)) for name, column in self.slice_columns.items()},
         )
 
@@ -100,12 +107,3 @@ class FairRows:
         ):
             notes += [f"{dropped:,} test rows were not compared, because {why}."] if dropped else []
         return None, notes
-
-
-def fair_rows(evidence: Evidence) -> tuple[Evidence, Evidence, list[str]]:
-    """The rows that measure the candidate, those of them on which the baseline is compared, and what was left out."""
-    fair = FairRows.of(evidence)
-    if evidence.baseline is None:
-        return fair.own, fair.own, FairRows.account(fair.counts[:2].tolist())[1]
-    why_not, notes = FairRows.account(fair.counts.tolist(), evidence.version, evidence.why_refused)
-    return fair.own, fair.own.not_compared(why_not) if why_not else fair.shared, notes

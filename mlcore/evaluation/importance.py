@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mlcore.evaluation.metric_names import default_metric, direction_of
+from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
 from mlcore.evaluation.scoring import Model, score_table
 from mlcore.records.importance import Importance
@@ -33,28 +33,23 @@ class Sample:
     def __init__(self, rows: int = USUAL_ROWS, seed: int = 0) -> None:
         self.rows = rows
         self.table: pa.Table = pa.table({})
-        self._lots, self._random = np.empty(0), np.random.default_rng(seed)
+        self._keys, self._random = np.empty(0), np.random.default_rng(seed)
 
     def add(self, table: pa.Table) -> None:
         if table.nbytes:
             self.rows = min(self.rows, max(_FIRST_ROWS, _MOST_BYTES * table.num_rows // table.nbytes))
-        self._lots = np.concatenate([self._lots, self._random.random(table.num_rows)])
-        kept = np.flatnonzero(self._lots <= np.partition(self._lots, last := min(self.rows, len(self._lots)) - 1)[last])
-        kept = kept[np.argsort(self._lots[kept])]
-        self._lots = self._lots[kept]
+        self._keys = np.concatenate([self._keys, self._random.random(table.num_rows)])
+        kept = np.flatnonzero(self._keys <= np.partition(self._keys, last := min(self.rows, len(self._keys)) - 1)[last])
+        kept = kept[np.argsort(self._keys[kept])]
+        self._keys = self._keys[kept]
         self.table = (pa.concat_tables([self.table, table]) if self.table.num_rows else table).take(kept)
 
     def __add__(self, other: "Sample") -> "Sample":
         """Of two that were drawn with different seeds."""
-        both, lots = Sample(min(self.rows, other.rows)), np.concatenate([self._lots, other._lots])
-        kept = np.argsort(lots)[: both.rows]
-        both._lots, both.table = lots[kept], pa.concat_tables([self.table, other.table]).take(kept)
+        both, keys = Sample(min(self.rows, other.rows)), np.concatenate([self._keys, other._keys])
+        kept = np.argsort(keys)[: both.rows]
+        both._keys, both.table = keys[kept], pa.concat_tables([self.table, other.table]).take(kept)
         return both
-
-    def passing(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        for table in tables:
-            self.add(table)
-            yield table
 
 
 @dataclass(frozen=True)
@@ -109,9 +104,9 @@ class _Shuffles:
         self._models, self._table, self._weight, self._clock = models, table, weight, clock
         self._shuffled = table.take(np.random.default_rng(0).permutation(table.num_rows))
         scored = [score_table(each, table, weight) for each in models]
-        self.metric = default_metric(scored[0].label)
-        if scored[0].classifies and metric_value(scored[0], self.metric) is None:
-            self.metric = "log_loss"  # The examples are all of one class.
+        self.metric = scored[0].task.default_metric
+        if metric_value(scored[0], self.metric) is None:
+            self.metric = scored[0].task.loss_metric  # The examples may all be of one class.
         self._unshuffled = np.array([metric_value(each, self.metric) for each in scored], float)
         self._seconds_a_group = clock() - started
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from mlcore.config.gate import Gate
 from mlcore.data.columns.declared import BLOCK
 from mlcore.evaluation import checks
-from mlcore.evaluation.bootstrap import Bootstrap
 from mlcore.evaluation.evidence import Evidence, FairRows
 from mlcore.evaluation.importance import Sample
-from mlcore.evaluation.metric_names import default_metric
+from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
-from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.scoring import Model, score
+from mlcore.evaluation.sums import Pair
 from mlcore.evaluation.wording import against, figure
+from mlcore.tasks.scored import Scored
 
 _SAMPLE_ROWS = 20_000
 _MOST_PROBABILITY_CHANGE = 0.2
@@ -53,9 +53,10 @@ def fault_in_scores(on_training: tuple[Scored, Scored], on_test: Evidence) -> st
         return "The held-out model's output is not finite."
     test, gate = FairRows.of(on_test).shared, Gate()
     assert test.baseline
-    metric = "log_loss" if test.candidate.classifies else default_metric(test.candidate.label)
-    bootstrap = Bootstrap.of(len(test.candidate), test.blocks)
-    comparison = bootstrap.compare(test.candidate, test.baseline, metric, "min", gate.confidence)
+    task = test.candidate.task
+    metric = task.main_metric if direction_of(task.main_metric) == "min" else task.loss_metric
+    pair = Pair.of_rows([test.candidate, test.baseline], [metric], test.blocks)
+    comparison = pair.compare(metric, "min", gate.confidence)
     if comparison.is_worse(by=checks.tolerance(comparison, gate)):
         return f"It is worse than the held-out model on the test rows: {against(comparison)}."
     return _disagreement(*on_training, metric_value(test.baseline, "rmse") if not test.baseline.classifies else None)

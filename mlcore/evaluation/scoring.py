@@ -9,9 +9,9 @@ import pyarrow as pa
 from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
 from mlcore.data.ingest.pieces import flat_values
 from mlcore.errors import DataError
-from mlcore.evaluation.scored import Scored, UserMetric
-from mlcore.evaluation.targets import encode_targets
 from mlcore.records.model import ModelSpec
+from mlcore.tasks import task_of
+from mlcore.tasks.scored import Scored, UserMetric
 
 _PROBABILITIES_AT_ONCE = 4_000_000
 
@@ -38,16 +38,16 @@ def score_table(
     model: Model, table: pa.Table, weight: str | None = None, extra: Mapping[str, UserMetric] | None = None
 ) -> Scored:
     """Like `score`, for one table that has rows."""
-    label = model.spec.label
+    label, task = model.spec.label, task_of(model.spec.label)
     size = max(_PROBABILITIES_AT_ONCE // max(len(label.classes), 1), 1)
     parts = [
         Scored(
             label=label,
-            targets=encode_targets(rows[TARGET], label),
+            targets=task.targets(rows[TARGET]),
             **_outputs(model, rows),
             weights=None if weight is None else rows[weight].fill_null(1.0).to_numpy(),
             threshold=model.spec.threshold,
-            naive=encode_targets(rows[NAIVE], label) if NAIVE in rows.column_names else None,
+            naive=task.targets(rows[NAIVE]) if NAIVE in rows.column_names else None,
             scales=flat_values(rows[SCALE]).to_numpy().reshape(len(rows), -1) if SCALE in rows.column_names else None,
             extra=extra or {},
         ).condensed()

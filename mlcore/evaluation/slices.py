@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlcore.evaluation.sums import Lowest, merged
+from mlcore.evaluation.merging import Lowest, merged, random_keys
 
 MAX_SLICES = 100
 MISSING = "(missing)"
@@ -19,33 +19,12 @@ _MOST_COUNTED = 100_000
 
 
 @dataclass(frozen=True)
-class Slice:
-    column: str
-    value: str
-    rows: np.ndarray
-    """Indices."""
-
-
-def slices_of(name: str, column: pa.ChunkedArray) -> tuple[list[Slice], str | None]:
-    """The column's largest slices, by size or in numeric order, and a note if something was left out.
-
-    Timestamps are sliced by day, and numbers with many distinct values by ranges of equal size.
-    """
-    if pa.types.is_nested(column.type):
-        return [], _nested_note(name)
-    codes, values = _encoded(column.combine_chunks())
-    sizes = np.bincount(codes, minlength=len(values))
-    rows, ends = np.argsort(codes, kind="stable"), sizes.cumsum()
-    largest = [code for code in np.argsort(-sizes, kind="stable")[:MAX_SLICES] if sizes[code]]
-    if pa.types.is_floating(column.type):
-        largest.sort()
-    slices = [Slice(name, values[code].as_py(), rows[ends[code] - sizes[code] : ends[code]]) for code in largest]
-    return slices, _count_note(name, int(np.count_nonzero(sizes)))
-
-
-@dataclass(frozen=True)
 class Slicing:
-    """The slices of a whole split, to be found in each of its pieces."""
+    """The slices of a whole split, to be found in each of its pieces.
+
+    They are its largest, by size or in numeric order. Timestamps are sliced by day, and numbers with many distinct
+    values by ranges of equal size.
+    """
 
     values: list[str]
     note: str | None = None
@@ -56,9 +35,12 @@ class Slicing:
             return {}
         codes, values = _encoded(column.combine_chunks(), self.ranges)
         rows, sizes = np.argsort(codes, kind="stable"), np.bincount(codes, minlength=len(values))
-        ends, wanted = sizes.cumsum(), set(self.values)
-        found = ((code, value) for code, value in enumerate(values.to_pylist()) if value in wanted and sizes[code])
-        return {value: rows[ends[code] - sizes[code] : ends[code]] for code, value in found}
+        ends, found = sizes.cumsum(), pc.index_in(pa.array(self.values), values).to_pylist()
+        return {
+            value: rows[ends[code] - sizes[code] : ends[code]]
+            for value, code in zip(self.values, found, strict=True)
+            if code is not None and sizes[code]
+        }
 
 
 @dataclass(frozen=True)
@@ -72,7 +54,7 @@ class ValueCounts:
     sample: Lowest | None = None
 
     @classmethod
-    def of(cls, column: pa.ChunkedArray, lots: np.ndarray) -> Self:
+    def of(cls, column: pa.ChunkedArray, piece: int = 0) -> Self:
         if pa.types.is_nested(column.type):
             return cls()
         if not pa.types.is_floating(column.type):
@@ -80,7 +62,7 @@ class ValueCounts:
             return cls(Counter(dict(zip(values.to_pylist(), np.bincount(codes).tolist(), strict=True))))
         numbers = column.to_numpy()
         known = np.isfinite(numbers)
-        sample = Lowest.of(_MOST_COUNTED, lots[known], numbers[known])
+        sample = Lowest.of(_MOST_COUNTED, random_keys(len(numbers), piece)[known], numbers[known])
         return cls(None, np.unique(numbers[known])[: _MAX_DISTINCT_NUMBERS + 1], sample)
 
     def __add__(self, other: Self) -> Self:
@@ -95,27 +77,17 @@ class ValueCounts:
             ranges = _ranges(self.least, self.sample.columns[0])
             return Slicing([*ranges[1], MISSING], None, ranges)
         if self.counts is None:
-            return Slicing([], _nested_note(name))
+            return Slicing([], f"{name!r} holds several values in each row, so it was not sliced.")
         largest = sorted(self.counts.items(), key=lambda each: (-each[1], each[0]))[:MAX_SLICES]
-        note = _count_note(name, len(self.counts), "at least " * (len(self.counts) == _MOST_COUNTED))
-        return Slicing([value for value, _ in largest], note)
-
-
-def _nested_note(name: str) -> str:
-    return f"{name!r} holds several values in each row, so it was not sliced."
-
-
-def _count_note(name: str, values: int, bound: str = "") -> str | None:
-    note = f"{name!r} has {bound}{values:,} values, and only the {MAX_SLICES} most frequent are slices."
-    return note if values > MAX_SLICES else None
+        found = f"{'at least ' * (len(self.counts) == _MOST_COUNTED)}{len(self.counts):,}"
+        note = f"{name!r} has {found} values, and only the {MAX_SLICES} most frequent are slices."
+        return Slicing([value for value, _ in largest], note if len(self.counts) > MAX_SLICES else None)
 
 
 def _encoded(array: pa.Array, ranges: tuple[np.ndarray, list[str]] | None = None) -> tuple[np.ndarray, pa.Array]:
-    if pa.types.is_floating(array.type):
-        numbers = array.to_numpy(zero_copy_only=False)
-        known = np.isfinite(numbers)
-        starts, names = ranges or _ranges(np.unique(numbers[known]), numbers[known])
-        codes = np.where(known, np.searchsorted(starts, numbers, side="right") - 1, len(names))
+    if ranges:
+        numbers, (starts, names) = array.to_numpy(zero_copy_only=False), ranges
+        codes = np.where(np.isfinite(numbers), np.searchsorted(starts, numbers, side="right") - 1, len(names))
         return codes, pa.array([*names, MISSING])
     if pa.types.is_timestamp(array.type):
         array = pc.floor_temporal(array, unit="day").cast(pa.date32())

@@ -1,156 +1,160 @@
-"""Summaries of test rows that merge, so that each piece of a split can be measured apart from the others."""
+"""All that the gate keeps of a set of test rows: the metrics' sums for each group of the bootstrap."""
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
-from mlcore.evaluation.bootstrap import Bootstrap, independent_units, resampled, score_edges, with_margins
-from mlcore.evaluation.metric_names import Direction
-from mlcore.evaluation.metrics import RANKING, SUMMED
-from mlcore.evaluation.scored import Scored
+from mlcore.evaluation import bootstrap
+from mlcore.evaluation.merging import merged
+from mlcore.evaluation.metrics import exact_edges, group_sums, metric_value, terms_of, totals, value_of
 from mlcore.records.evaluation import Comparison
-from mlcore.records.model import LabelSpec
+from mlcore.tasks import Task
+from mlcore.tasks.metric import Direction
+from mlcore.tasks.scored import Scored
 
-
-def merged(one: Any, other: Any) -> Any:
-    """The sum of two summaries. Dicts merge by key and tuples by position, and None is an empty summary."""
-    if one is None or other is None:
-        return other if one is None else one
-    if type(one) is dict:
-        return {key: merged(one.get(key), other.get(key)) for key in one | other}
-    if type(one) is tuple:
-        return tuple(merged(*pair) for pair in zip(one, other, strict=True))
-    return one + other
-
-
-@dataclass(frozen=True)
-class Lowest:
-    """The rows with the lowest keys. With random keys they are a fair sample."""
-
-    most: int
-    keys: np.ndarray
-    columns: list[Any]
-    """Each an array or a `Scored`."""
-
-    @classmethod
-    def of(cls, most: int, keys: np.ndarray, *columns: Any) -> Self:
-        rows = np.argpartition(keys, most)[:most] if len(keys) > most else np.arange(len(keys))
-        return cls(most, keys[rows], [each.take(rows) if isinstance(each, Scored) else each[rows] for each in columns])
-
-    def __add__(self, other: Self) -> Self:
-        pairs = zip(self.columns, other.columns, strict=True)
-        columns = [Scored.joined(pair) if isinstance(pair[0], Scored) else np.concatenate(pair) for pair in pairs]
-        return self.of(self.most, np.concatenate([self.keys, other.keys]), *columns)
+_BINS_PER_CLASS = 64
 
 
 @dataclass(frozen=True)
 class ScoreBins:
-    """The lower edges of ranges of a binary model's scores, the same for every piece."""
+    """The lower edges of the ranges into which a model's scores are counted, the same for every piece."""
 
     coarse: np.ndarray
     """For the bootstrap."""
     fine: np.ndarray
-    """For the metric's value, which is exact if the samples hold every row."""
+    """For the metric's value, which is exact if the sample has every positive row."""
 
     @classmethod
-    def of(cls, samples: Sequence[np.ndarray]) -> Self:
-        """From a sample of the scores of each class. Each of them gets a bin to itself."""
-        samples = [each for each in samples if len(each)] or [np.zeros(1, np.float32)]
-        scores = np.concatenate(samples)
-        return cls(score_edges(samples), np.unique([*scores, *np.nextafter(scores, np.float32(2)), -np.inf]))
+    def of(cls, positive: np.ndarray, negative: np.ndarray) -> Self:
+        """From a sample of each class's scores. Each brings its own edges, or a rare one would fall in a single bin."""
+        edges = [np.sort(each)[:: math.ceil(len(each) / _BINS_PER_CLASS) or 1] for each in (positive, negative)]
+        return cls(np.unique(np.concatenate([*edges, [-np.inf]])), exact_edges(positive))
+
+
+def scores_by_class(scored: Scored, metrics: Collection[str]) -> list[np.ndarray]:
+    """The scores of the positive and of the negative rows, if one of the metrics is `by_score`."""
+    for name, metric in scored.task.metrics.items():
+        if metric.by_score and name in metrics:
+            scores, *sides = metric.terms(scored)
+            return [scores[side] for side in sides]
+    return []
 
 
 @dataclass(frozen=True)
-class ModelSums:
-    broken: int
-    """Rows whose output is not finite."""
-    by_group: dict[str, tuple[np.ndarray, ...]]
-    """For each metric, what `Bootstrap.sums` gives."""
-    ranked: tuple[np.ndarray, ...] | None
-    """The weight of the positive and the negative rows in each fine bin."""
+class _Sums:
+    """Every field but the task merges."""
 
-    @classmethod
-    def of(cls, scored: Scored, bootstrap: Bootstrap, metrics: Collection[str], bins: ScoreBins | None) -> Self:
-        by_group = {name: tuple(bootstrap.sums(scored, name, bins.coarse if bins else None)) for name in metrics}
-        ranked = None
-        if bins and RANKING.keys() & metrics:
-            whole = Bootstrap(np.zeros(len(scored), np.intp), 1)
-            ranked = tuple(each[0] for each in whole.sums(scored, "auc", bins.fine))
-        return cls(int(np.count_nonzero(~scored.finite)), by_group, ranked)
+    task: Task
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*merged(tuple(vars(self).values()), tuple(vars(other).values())))
-
-    def value(self, metric: str) -> float | None:
-        with np.errstate(all="ignore"):
-            if metric in RANKING:
-                value = float(RANKING[metric](*self.ranked or ()))
-            else:
-                value = float(SUMMED[metric].formula(*(each.sum(axis=0) for each in self.by_group[metric])))
-        return value if math.isfinite(value) and not self.broken else None
+        pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self)[1:])
+        return type(self)(self.task, *(merged(*pair) for pair in pairs))
 
 
 @dataclass(frozen=True)
-class SummedPair:
-    """A `Pair` of which only sums are kept."""
+class ModelSums(_Sums):
+    broken: int
+    """Rows whose output is not finite."""
+    sums: dict[str, tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]]
+    """For each built-in metric: over all rows, and by group."""
+    rows: list[tuple[Scored, np.ndarray]]
+    """A metric of the user's own has no sums, so for one of those the rows are kept, with their groups."""
 
-    label: LabelSpec
+    @classmethod
+    def of(cls, scored: Scored, groups: np.ndarray, metrics: Collection[str], bins: ScoreBins | None) -> Self:
+        task, weights = scored.task, scored.row_weights
+        built_in = {name: task.metrics[name] for name in metrics if name not in scored.extra}
+        by_terms: dict[Any, Any] = {}
+        for metric in {each.terms: each for each in built_in.values()}.values():
+            terms = terms_of(metric, scored)
+            if bins and metric.by_score:
+                by_group = group_sums(terms, weights, bins.coarse, groups, bootstrap.GROUPS)
+                # There may be hundreds of slices, and each has its own histograms.
+                by_group = tuple(each.astype(np.float32) for each in by_group)
+                by_terms[metric.terms] = tuple(totals(terms, weights, bins.fine)), by_group
+            else:
+                by_group = group_sums(terms, weights, None, groups, bootstrap.GROUPS)
+                by_terms[metric.terms] = tuple(each.sum(axis=0) for each in by_group), by_group
+        sums = {name: by_terms[metric.terms] for name, metric in built_in.items()}
+        rows = [(scored, groups)] if len(built_in) < len(metrics) else []
+        return cls(task, int(np.count_nonzero(~scored.finite)), sums, rows)
+
+    def value(self, metric: str) -> float | None:
+        if metric not in self.sums:
+            return metric_value(self._joined()[0], metric)
+        return None if self.broken else value_of(self.task.metrics[metric], self.sums[metric][0])
+
+    def resampled(self, metric: str, filled: np.ndarray) -> np.ndarray:
+        if metric not in self.sums:
+            scored, groups = self._joined()
+            return bootstrap.resampled_user_metric(scored, metric, groups)
+        return bootstrap.resampled(self.task.metrics[metric], [each[filled] for each in self.sums[metric][1]])
+
+    def _joined(self) -> tuple[Scored, np.ndarray]:
+        scored, groups = zip(*self.rows, strict=True)
+        return Scored.joined(scored), np.concatenate(groups)
+
+
+@dataclass(frozen=True)
+class Pair(_Sums):
+    """The candidate, and perhaps another model, on the same rows."""
+
     group_rows: np.ndarray
-    class_rows: np.ndarray
+    class_rows: np.ndarray | None
     candidate: ModelSums
     other: ModelSums | None
-    user_metrics = ()
 
     @classmethod
     def of(
-        cls,
-        models: Sequence[tuple[Scored, ScoreBins | None]],
-        bootstrap: Bootstrap,
-        metrics: Collection[str],
+        cls, models: Sequence[Scored], bins: Sequence[ScoreBins | None], groups: np.ndarray, metrics: Collection[str]
     ) -> Self:
-        """The candidate comes first."""
-        sums = [ModelSums.of(scored, bootstrap, metrics, bins) for scored, bins in models]
-        scored = models[0][0]
-        classes = np.array([np.count_nonzero(scored.targets == side) for side in (0, 1)])
-        groups = np.bincount(bootstrap.groups, minlength=bootstrap.size)
-        return cls(scored.label, groups, classes, sums[0], sums[1] if sums[1:] else None)
+        """Of one piece. The candidate comes first."""
+        ours, *theirs = (ModelSums.of(each, groups, metrics, edges) for each, edges in zip(models, bins, strict=False))
+        group_rows = np.bincount(groups, minlength=bootstrap.GROUPS)
+        return cls(ours.task, group_rows, ours.task.class_rows(models[0]), ours, theirs[0] if theirs else None)
 
-    def __add__(self, other: Self) -> Self:
-        names = ("group_rows", "class_rows", "candidate", "other")
-        return replace(self, **{name: merged(getattr(self, name), getattr(other, name)) for name in names})
+    @classmethod
+    def of_rows(cls, models: Sequence[Scored], metrics: Collection[str], blocks: np.ndarray | None = None) -> Self:
+        """Where there is only one piece. Rows that share a value of `blocks` are resampled together."""
+        bins = [ScoreBins.of(*scores) if (scores := scores_by_class(each, metrics)) else None for each in models]
+        if blocks is None:
+            return cls.of(models, bins, bootstrap.groups_of_rows(len(models[0])), metrics)
+        return cls.of(models, bins, bootstrap.groups_of_blocks(blocks, np.unique(blocks)), metrics)
 
     @property
     def rows(self) -> int:
         return int(self.group_rows.sum())
 
     @property
-    def rarer_class(self) -> int:
-        return int(self.class_rows.min())
+    def rarer_class(self) -> float:
+        """Its rows, in a task that needs enough of each class."""
+        return math.inf if self.class_rows is None else int(self.class_rows.min())
 
     @property
     def has_other(self) -> bool:
         return self.other is not None
 
     @property
-    def metric_names(self) -> list[str]:
-        return list(self.candidate.by_group)
+    def user_metrics(self) -> Collection[str]:
+        return self.candidate.rows[0][0].extra if self.candidate.rows else ()
 
     def values(self, metric: str, direction: Direction | None, *, alone: bool = False) -> Comparison:
+        """Without margins. `alone` leaves the other model out."""
         theirs = None if alone or self.other is None else self.other.value(metric)
         return Comparison(metric=metric, direction=direction, candidate=self.candidate.value(metric), other=theirs)
 
     def compare(
         self, metric: str, direction: Direction | None, confidence: float, *, alone: bool = False
     ) -> Comparison:
-        filled = self.group_rows > 0
-        return with_margins(
-            self.values(metric, direction, alone=alone),
-            independent_units(metric, int(filled.sum()), self.rarer_class),
-            confidence,
-            lambda sums: resampled(metric, [each[filled] for each in sums.by_group[metric]]),
-            self.candidate,
-            self.other,
-        )
+        """With margins that give one-sided bounds at this confidence."""
+        values, filled = self.values(metric, direction, alone=alone), self.group_rows > 0
+        by_class = metric in self.candidate.sums and self.task.metrics[metric].needs_both_classes
+        units = min(int(filled.sum()), self.rarer_class if by_class else math.inf)
+        if units < 2 or values.candidate is None:
+            return values
+        theirs = self.other.resampled(metric, filled) if self.other and values.other is not None else None
+        margins = bootstrap.margins(self.candidate.resampled(metric, filled), theirs, units, confidence)
+        return values.model_copy(update=margins)

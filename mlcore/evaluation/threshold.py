@@ -8,10 +8,10 @@ from scipy.special import expit, logit
 from mlcore.config import Pipeline
 from mlcore.config.gate import ThresholdTarget
 from mlcore.errors import DataError
-from mlcore.evaluation.metrics import class_weights_by_score
-from mlcore.evaluation.scored import Scored
 from mlcore.evaluation.wording import figure
 from mlcore.records.data import SplitName, SplitRule
+from mlcore.tasks.binary import class_weights_by_score
+from mlcore.tasks.scored import Scored
 
 Setting = float | ThresholdTarget | None
 DEFAULT_THRESHOLD = 0.5

@@ -63,6 +63,10 @@ class Task(ABC):
         return
 
     @classmethod
+    def quantile_levels(cls, config: Pipeline) -> list[float]:
+        return []
+
+    @classmethod
     def metric_names(cls, quantiles: Sequence[float]) -> list[str]:
         """The metrics of a model with these quantiles."""
         return list(cls.metrics)

@@ -74,7 +74,7 @@ def _recall_terms(scored: Scored) -> list[np.ndarray]:
 class Binary(Classification):
     settings = ("positive_label", "threshold")
     metrics = {
-        "auc": Metric("max", _scores, auc, by_score=True, tolerance=0.005, needs_both_classes=True),
+        "auc": Metric("max", _scores, auc, by_score=True, tolerance=0.005, needs_both_classes=True, ties_trivial=True),
         "pr_auc": Metric(
             "max",
             _scores,

@@ -91,6 +91,10 @@ class Forecast(Regression):
             raise ValueError(fault)
 
     @classmethod
+    def quantile_levels(cls, config: Pipeline) -> list[float]:
+        return config.forecast.quantiles if config.forecast else []
+
+    @classmethod
     def metric_names(cls, quantiles: Sequence[float]) -> list[str]:
         return [name for name in cls.metrics if name not in lacking_metrics(quantiles)]
 

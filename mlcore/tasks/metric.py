@@ -37,6 +37,8 @@ class Metric:
     """It is no more certain than the rows of the rarer class allow."""
     suits_trivial: bool = True
     """Whether it is a fair measure of the trivial predictor. A constant has no precision, and may have full recall."""
+    ties_trivial: bool = False
+    """A model without skill beats the trivial predictor on it every other time, so it has to win with confidence."""
     of_baseline: bool = False
     """It measures a fixed method, and so is the same for every model."""
 

@@ -35,8 +35,6 @@ class Scored:
     """[n, labels]: the unit of MASE."""
     quantiles: np.ndarray | None = None
     """[n, horizon, labels, quantiles]."""
-    centre: list[float] | None = None
-    """What r2 measures each label from, where its sums have to merge with others. Default: the rows' mean."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -82,24 +80,17 @@ class Scored:
         steps = self.label.shape[0] if len(self.label.shape) == 2 else 1
         return np.asarray(values, np.float64).reshape(len(self), steps, len(self.label.names))
 
-    def label_means(self) -> np.ndarray:
-        targets = self.by_label(self.targets)
-        return np.asarray(np.nansum(targets, axis=(0, 1)) / np.maximum(np.isfinite(targets).sum(axis=(0, 1)), 1))
+    @property
+    def centre(self) -> list[float]:
+        return self.label.mean or [0]
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         """The rows at these indices, or under this mask."""
         return replace(self, **{name: getattr(self, name)[rows] for name in self._arrays})
 
     def condensed(self) -> Scored:
         """With no more than the metrics need. The user's own may need everything, so with those nothing is dropped."""
         return self if self.extra else self.task.condensed(self)
-
-    @property
-    def predicted(self) -> np.ndarray:
-        return cast(Any, self.task).predicted(self)
-
-    def with_constant(self, output: Sequence[float]) -> Scored:
-        return self.task.trivial(self)[1]
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from mlcore.evaluation.bootstrap import Bootstrap
 from mlcore.evaluation.metrics import metric_value
+from mlcore.evaluation.sums import Pair
 from tests.scores import binary_pair, regression
 
 ONE_DEVIATION = norm.cdf(1)
 
 
 def margin(candidate, other, metric, blocks=None):
-    return Bootstrap.of(len(candidate), blocks).compare(candidate, other, metric, "max", ONE_DEVIATION).margin
+    return Pair.of_rows([candidate, other], [metric], blocks).compare(metric, "max", ONE_DEVIATION).margin
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from mlcore.config import Pipeline
 from mlcore.data.columns.declared import TARGET, prefix_of_version
 from mlcore.errors import DataError, MlcoreError, StorageError
 from mlcore.evaluation.contenders import Contender, gather
-from mlcore.evaluation.evidence import fair_rows
-from mlcore.evaluation.gate import decide
+from mlcore.evaluation.evidence import FairRows
+from mlcore.evaluation.gate import Rules
+from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.request import sample_request
 from mlcore.evaluation.scoring import score
@@ -116,13 +117,13 @@ def rows_of(*values):
 def test_a_baseline_that_refuses_some_rows_is_compared_on_the_others():
     tables = [rows_of(-1.0), rows_of(0.1, 0.9, -1.0, 0.6, 0.2), rows_of(0.7, -1.0)]
     evidence = gathered(lambda: Choosy(model().spec), tables=tables)
-    _, shared, notes = fair_rows(evidence)
+    shared = FairRows.of(evidence).shared
     assert (
         shared.baseline.outputs[:, 1].tolist() == shared.candidate.outputs[:, 1].tolist() == [0.1, 0.9, 0.6, 0.2, 0.7]
     )
-    assert notes == ["3 test rows were not compared, because version 7 failed on them (It is negative)."]
-    evaluation = decide(evidence, CONFIG.gate, "auc", "max")
+    evaluation = decide(evidence, Rules(CONFIG.gate, "auc", "max"))
     assert (evaluation.rows, evaluation.compared_rows) == (8, 5)
+    assert evaluation.notes == ["3 test rows were not compared, because version 7 failed on them (It is negative)."]
 
 
 def test_the_search_for_refused_rows_is_bounded(monkeypatch):

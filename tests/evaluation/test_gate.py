@@ -8,9 +8,10 @@ import pytest
 
 from mlcore.config.gate import Gate
 from mlcore.evaluation.evidence import Evidence
-from mlcore.evaluation.gate import decide
+from mlcore.evaluation.gate import Rules
+from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import default_metric, direction_of
-from mlcore.evaluation.slices import MAX_SLICES, slices_of
+from mlcore.evaluation.slices import MAX_SLICES, ValueCounts
 from mlcore.evaluation.summary import comparison_markdown
 from tests.scores import binary, binary_pair, forecast, multiclass, regression, with_auc
 
@@ -22,7 +23,7 @@ def judged(candidate, baseline=None, *, gate=None, skip=False, slices=None, **ev
     metric = settings.metric or default_metric(candidate.label)
     columns = {name: pa.chunked_array([values]) for name, values in (slices or {}).items()}
     known = Evidence(candidate, baseline, baseline and 7, slice_columns=columns, **evidence)
-    return decide(known, settings, metric, direction_of(metric, settings.direction), skip)
+    return decide(known, Rules(settings, metric, direction_of(metric, settings.direction), skip))
 
 
 def spoiled(model, rows):
@@ -250,13 +251,16 @@ def test_a_column_of_ids_gives_a_bounded_number_of_slices():
     ],
 )
 def test_each_kind_of_column_is_sliced(values, expected):
-    slices, _ = slices_of("x", pa.chunked_array([values]))
-    assert {each.value: each.rows.tolist() for each in slices} == expected
+    assert slices_of(values) == expected
+
+
+def slices_of(values):
+    column = pa.chunked_array([values])
+    return {value: rows.tolist() for value, rows in ValueCounts.of(column).slicing("x").rows_in(column).items()}
 
 
 def test_many_numbers_are_sliced_into_ranges():
-    slices, _ = slices_of("x", pa.chunked_array([np.arange(101.0)]))
-    sizes = {each.value: len(each.rows) for each in slices}
+    sizes = {value: len(rows) for value, rows in slices_of(np.arange(101.0)).items()}
     assert (len(sizes), sizes["20 to under 40"], sizes["80 and over"]) == (5, 20, 21)
 
 

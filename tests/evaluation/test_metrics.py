@@ -8,9 +8,9 @@ from sklearn import metrics as reference
 from mlcore.config.gate import ThresholdTarget
 from mlcore.errors import DataError
 from mlcore.evaluation.metrics import compute_metrics
-from mlcore.evaluation.scored import Scored
-from mlcore.evaluation.targets import encode_targets
 from mlcore.evaluation.threshold import fit_threshold
+from mlcore.tasks import task_of
+from mlcore.tasks.scored import Scored
 from tests.scores import BINARY, FORECAST, MULTICLASS, REGRESSION, binary, binary_pair, forecast, multiclass
 
 
@@ -50,7 +50,7 @@ def test_metrics_of_several_labels_agree_with_scikit_learn_also_on_large_values(
     targets, noise = np.random.default_rng(0).normal(size=(2, 500, 2))
     targets += [1e9, 0]
     outputs, given = targets + noise / 2, {"sample_weight": weights}
-    label = REGRESSION.model_copy(update={"names": ["a", "b"], "shape": [2]})
+    label = REGRESSION.model_copy(update={"names": ["a", "b"], "shape": [2], "mean": [1e9 + 3, 0.5]})
     assert compute_metrics(Scored(label, targets, outputs, weights)) == pytest.approx(
         {
             "rmse": reference.mean_squared_error(targets, outputs, **given) ** 0.5,
@@ -86,21 +86,21 @@ def test_what_is_undefined_is_none(scored, undefined):
 
 
 def test_a_class_that_the_model_never_saw_is_a_mistake_with_a_finite_loss():
-    targets = encode_targets(pa.chunked_array([["c"], ["new"]]), MULTICLASS)
+    targets = task_of(MULTICLASS).targets(pa.chunked_array([["c"], ["new"]]))
     assert targets.tolist() == [2, -1]
     found = compute_metrics(Scored(MULTICLASS, targets, np.array([[0, 0, 1.0], [0, 0, 1.0]])))
     assert found == pytest.approx({"accuracy": 0.5, "log_loss": -np.log(1e-7) / 2})
 
 
 def test_binary_labels_are_read_in_any_spelling():
-    assert encode_targets(pa.array(["TRUE", "0", "yes", "maybe"]), BINARY).tolist() == [1, 0, 1, -1]
+    assert task_of(BINARY).targets(pa.array(["TRUE", "0", "yes", "maybe"])).tolist() == [1, 0, 1, -1]
     spam = BINARY.model_copy(update={"classes": ["ham", "spam"], "positive_label": "spam"})
-    assert encode_targets(pa.array(["ham", "spam"]), spam).tolist() == [0, 1]
+    assert task_of(spam).targets(pa.array(["ham", "spam"])).tolist() == [0, 1]
 
 
 def test_numeric_targets_take_the_shape_of_the_label_also_from_a_slice():
     column = pa.FixedSizeListArray.from_arrays(pa.array(np.arange(12, dtype=np.float32)), 4).slice(1)
-    assert encode_targets(column, FORECAST).tolist() == np.arange(4, 12).reshape(2, 4, 1).tolist()
+    assert task_of(FORECAST).targets(column).tolist() == np.arange(4, 12).reshape(2, 4, 1).tolist()
 
 
 def test_an_own_metric_gets_the_positive_probability_and_cannot_spoil_the_rows():

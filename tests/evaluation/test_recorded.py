@@ -5,7 +5,8 @@ import pytest
 
 from mlcore.config.gate import Gate
 from mlcore.evaluation.evidence import Evidence
-from mlcore.evaluation.gate import decide
+from mlcore.evaluation.gate import Rules
+from mlcore.evaluation.judging import decide
 from mlcore.evaluation.recorded import Recorded, other_target
 from mlcore.records.model import ModelSpec
 from tests.scores import BINARY, MULTICLASS, REGRESSION, binary_pair, regression
@@ -27,7 +28,7 @@ def unscorable(kind, candidate, baseline):
 @pytest.mark.parametrize(("auc", "passes"), [(0.9, True), (0.8, False)])
 def test_a_baseline_that_cannot_be_scored_is_met_by_its_recorded_score(kind, auc, passes):
     evidence = unscorable(kind, *binary_pair(auc, 0.9))
-    evaluation = decide(evidence, Gate(), "auc", "max", recorded=Recorded({"auc": 0.9}))
+    evaluation = decide(evidence, Rules(Gate(), "auc", "max", recorded=Recorded({"auc": 0.9})))
     assert evaluation.passed == passes
     assert "version 7's recorded score" in evaluation.reason
     assert ("--skip-gate" in evaluation.reason) != passes
@@ -35,20 +36,20 @@ def test_a_baseline_that_cannot_be_scored_is_met_by_its_recorded_score(kind, auc
 
 def test_without_a_recorded_score_the_model_is_held_until_a_person_lets_it_through():
     evidence = unscorable("gone", *binary_pair(0.99, 0.9))
-    held, let_through = (decide(evidence, Gate(), "auc", "max", skip, Recorded({})) for skip in (False, True))
+    held, let_through = (decide(evidence, Rules(Gate(), "auc", "max", skip, Recorded({}))) for skip in (False, True))
     assert (held.passed, let_through.passed) == (False, True)
     assert "held for a person" in held.reason and "--skip-gate" in held.reason
 
 
 def test_scores_from_a_split_that_shared_entities_are_no_standard():
     evidence = unscorable("has seen all", *binary_pair(0.7, 0.99))
-    assert decide(evidence, Gate(), "auc", "max", recorded=Recorded({"auc": 0.99}, True)).passed
+    assert decide(evidence, Rules(Gate(), "auc", "max", recorded=Recorded({"auc": 0.99}, True))).passed
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0.3, True), (0.5, False)])
 def test_where_the_rows_give_no_interval_a_far_worse_model_is_still_rejected(error, passes):
     one_block = Evidence(regression(error), regression(0.2), 7, blocks=np.zeros(2000, int))
-    assert decide(one_block, Gate(), "rmse", "min").passed == passes
+    assert decide(one_block, Rules(Gate(), "rmse", "min")).passed == passes
 
 
 @pytest.mark.parametrize(

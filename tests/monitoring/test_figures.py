@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from mlcore.monitoring.figures import _calibration_slope
+from mlcore.tasks.binary import _calibration_slope
 
 
 @pytest.mark.parametrize(("slope", "shift"), [(1, 0), (0.3, -3), (100, 0)])

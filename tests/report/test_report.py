@@ -14,9 +14,9 @@ import pytest
 
 from mlcore.config import Pipeline
 from mlcore.config.gate import Gate
-from mlcore.evaluation.curves import curves_of
 from mlcore.evaluation.evidence import Evidence
-from mlcore.evaluation.gate import decide
+from mlcore.evaluation.gate import Rules
+from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import default_metric, direction_of
 from mlcore.records.evaluation import CURVES_FILE
 from mlcore.records.run import Failure, RunResult, StageRecord
@@ -81,6 +81,10 @@ def store(run, stage, record):
     return output
 
 
+def curves_of(candidate, baseline):
+    return candidate.task.plots(candidate, baseline, candidate.task.outcomes(candidate))
+
+
 def finish(run, candidate, baseline=None):
     metric = default_metric(candidate.label)
     checkpoints = [
@@ -91,7 +95,8 @@ def finish(run, candidate, baseline=None):
     store(run, "select", Selected(checkpoint=checkpoints[1], reason="Step 20 was best."))
     columns = {AWKWARD: pa.chunked_array([[f"{AWKWARD}{row % 13}" for row in range(len(candidate))]])}
     evaluation = decide(
-        Evidence(candidate, baseline, baseline and 7, slice_columns=columns), Gate(), metric, direction_of(metric)
+        Evidence(candidate, baseline, baseline and 7, slice_columns=columns),
+        Rules(Gate(), metric, direction_of(metric)),
     )
     output = store(run, "evaluate", evaluation.model_copy(update={"request": json.dumps({"instances": [AWKWARD]})}))
     curves_of(candidate, baseline).write(output.files / CURVES_FILE)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mlcore.evaluation.scoring import Model
 
 logger = logging.getLogger(__name__)
-REVISION = 5
+REVISION = 6
 _IMPORTANCE_SHARE = 0.08
 """Of the run's time so far."""
 _LEAST_IMPORTANCE_SECONDS = 0.3
@@ -85,7 +85,8 @@ def _evaluate(
     started = time.perf_counter()
     from mlcore.data.run_splits import splits_of
     from mlcore.evaluation.contenders import Contender
-    from mlcore.evaluation.judging import Request, judge_here
+    from mlcore.evaluation.gate import Rules
+    from mlcore.evaluation.judging import Request, judge_here, judge_on_beam
     from mlcore.evaluation.request import sample_request
     from mlcore.evaluation.seen_rows import SeenRows
     from mlcore.evaluation.threshold import threshold_notes
@@ -113,18 +114,12 @@ def _evaluate(
         candidate=Contender(load, SeenRows(splits.rule, exported.value.trained_rows, digests)),
         earlier=earlier.contenders,
         config=config,
-        metric=gate_metric(config, spec.label),
-        skip_gate=run.plan.skip_gate,
-        recorded=earlier.recorded,
+        rules=Rules(config.gate, *gate_metric(config, spec.label), run.plan.skip_gate, earlier.recorded),
+        extra=extra,
     )
-    if on_beam:
-        from mlcore.evaluation.distributed import judge_on_beam
-
-        judged = judge_on_beam(request, folder / "passes")
-    else:
-        if config.beam.args:
-            logger.info("evaluate: your own metrics need all test rows at once, so this runs here and not on Beam")
-        judged = judge_here(request, extra)
+    if config.beam.args and extra:
+        logger.info("evaluate: your own metrics need all test rows at once, so this runs here and not on Beam")
+    judged = judge_on_beam(request, folder / "passes") if on_beam else judge_here(request)
     evaluation = judged.evaluation
     judged.curves.write(folder / CURVES_FILE)
     # Shuffling a feature means nothing to a baseline that takes other columns.

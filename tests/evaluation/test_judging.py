@@ -1,21 +1,24 @@
-"""The gate gives the same verdict from sums that merge as from the rows themselves."""
+"""The verdict is the same however the test split is cut into pieces, and wherever their sums are merged."""
 
 import datetime as dt
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.special import expit, softmax
+from sklearn import metrics as reference
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import BLOCK, DAY, NAIVE, TARGET
 from mlcore.data.ingest.pieces import as_lists, flat_values
 from mlcore.errors import DataError, MlcoreError
-from mlcore.evaluation import distributed
+from mlcore.evaluation import summing
 from mlcore.evaluation.contenders import Contender
-from mlcore.evaluation.judging import Request, judge_here
+from mlcore.evaluation.gate import Rules
+from mlcore.evaluation.judging import Request, judge_here, judge_on_beam
 from mlcore.evaluation.metric_names import default_metric, direction_of
 from mlcore.evaluation.row_digests import RowDigests
 from mlcore.evaluation.seen_rows import SeenRows
@@ -65,7 +68,7 @@ def examples(label, errors=(1.0, 1.05, 0.95), rows=ROWS, positives=0.3):
     return columns | {"shop": shops, "x": rng.random(rows), "w": rng.random(rows), DAY: days}
 
 
-def request_for(label, columns, rivals=2, seen=(), digests=None, gate=None, **fields):
+def request_for(label, columns, rivals=2, seen=(), digests=None, gate=None, skip_gate=False, whole=False):
     table = pa.table({name: as_lists(each) if each.ndim > 1 else each for name, each in columns.items()})
     settings = {"name": "p", "task": "binary" if label.classes else "regression", "label": "y", "weight": "w"}
     settings |= {"features": {"x": "number"}, "data": {"path": "d.csv"}, "gate": gate or {"slices": ["shop"]}}
@@ -75,45 +78,33 @@ def request_for(label, columns, rivals=2, seen=(), digests=None, gate=None, **fi
         trained = [TrainedRows(days=[(DAYS[0], DAYS[column + "!" in seen])])] * any(column in each for each in seen)
         return Contender(partial(Reader, spec, column), SeenRows(RULE, trained, digests), version)
 
-    cuts = [0, 700, 700, table.num_rows // 2, table.num_rows]
+    cuts = [0, table.num_rows] if whole else [0, 700, 700, table.num_rows // 2, table.num_rows]
+    config, metric = Pipeline.model_validate(settings), default_metric(label)
     return Request(
-        pieces=[partial(table.slice(first, end - first).combine_chunks) for first, end in zip(cuts, cuts[1:])],  # noqa: B905, RUF007
+        pieces=[partial(table.slice(first, end - first).combine_chunks) for first, end in pairwise(cuts)],
         candidate=contender("new", None),
         earlier=[contender("old", 7), contender("best", 5)][:rivals],
-        config=Pipeline.model_validate(settings),
-        metric=(default_metric(label), direction_of(default_metric(label))),
-        **{"skip_gate": False, **fields},
+        config=config,
+        rules=Rules(config.gate, metric, direction_of(metric), skip_gate),
     )
 
 
-def in_turn(step, passes, pieces, merge, args, folder):
-    """What Beam does, without the time that it takes to start."""
-    for _ in range(passes):
-        found = None
-        for index in reversed(range(pieces)):
-            found = merge(found, step.measure(index))
-        step = step.settled(found)
-    return step
-
-
 @pytest.fixture
-def agreed(tmp_path, monkeypatch):
-    """Judges both ways, checks that they agree, and returns the verdict from sums."""
-    monkeypatch.setattr(distributed, "run_passes", in_turn)
+def agreed():
+    """Judges the rows in pieces and as one, checks that both agree, and returns the verdict from pieces."""
 
     def judge(label, columns, **options):
-        ours = distributed.judge_on_beam(request_for(label, columns, **options), locate(tmp_path))
-        theirs = judge_here(request_for(label, columns, **options), {})
+        ours, theirs = (judge_here(request_for(label, columns, whole=whole, **options)) for whole in (False, True))
         found, expected = ours.evaluation, theirs.evaluation
         exact = {"passed", "metric", "baseline", "best", "rows", "compared_rows", "notes", "gate_skipped"}
         assert found.model_dump(include=exact) == expected.model_dump(include=exact)
         assert [(each.name, each.outcome) for each in found.checks] == [(e.name, e.outcome) for e in expected.checks]
-        assert found.metrics == pytest.approx(expected.metrics, abs=3e-4)
+        assert found.metrics == pytest.approx(expected.metrics, abs=1e-9)
         assert [(each.value, each.rows, each.outcome, each.note) for each in found.slices] == [
             (each.value, each.rows, each.outcome, each.note) for each in expected.slices
         ]
         for one, other in zip(comparisons_of(found), comparisons_of(expected), strict=True):
-            assert (one.candidate, one.other) == pytest.approx((other.candidate, other.other), abs=5e-4)
+            assert (one.candidate, one.other) == pytest.approx((other.candidate, other.other), abs=1e-9)
             assert margins_of(one) == pytest.approx(margins_of(other), rel=0.3)
         assert ours.curves.confusion == theirs.curves.confusion
         assert not found.compared_rows or ours.baseline_takes_all == theirs.baseline_takes_all
@@ -136,9 +127,28 @@ def test_every_task_gets_the_same_verdict_metrics_and_intervals(agreed, label, e
     assert agreed(label, examples(label, errors), gate={"slices": ["shop", "x"]}).passed == passed
 
 
-def test_a_rare_class_and_a_split_larger_than_the_samples(agreed, monkeypatch):
-    monkeypatch.setattr(distributed.scoring, "_SAMPLE_ROWS", 500)
-    assert agreed(BINARY, examples(BINARY, rows=40_000, positives=0.01)).compared_rows
+@pytest.mark.parametrize(("sampled", "tolerance"), [(50_000, 1e-6), (2000, 5e-4)])
+@pytest.mark.parametrize("positives", [0.01, 0.3])
+def test_merged_ranges_of_scores_give_the_areas_of_scikit_learn(monkeypatch, sampled, tolerance, positives):
+    monkeypatch.setattr(summing, "_SCORES_A_CLASS", sampled)
+    columns = examples(BINARY, rows=40_000, positives=positives)
+    found = judge_here(request_for(BINARY, columns, rivals=0)).evaluation.metrics
+    arrays = {"y_true": columns[TARGET] == "1", "y_score": columns["new"], "sample_weight": columns["w"]}
+    expected = [reference.roc_auc_score(**arrays), reference.average_precision_score(**arrays)]
+    assert [found["auc"], found["pr_auc"]] == pytest.approx(expected, abs=tolerance)
+
+
+def test_a_metric_of_the_users_own_is_compared_across_pieces_and_in_slices():
+    request = request_for(REGRESSION, examples(REGRESSION, (1.3, 1, 1)))
+    extra = {"miss": lambda targets, predictions, weights: np.average(abs(targets - predictions), weights=weights)}
+    own, twin = (
+        judge_here(replace(request, extra=extra, rules=replace(request.rules, metric=name))).evaluation
+        for name in ("miss", "mae")
+    )
+    assert not own.passed
+    for one, other in zip(*([each.comparisons[0], each.slices[0].comparison] for each in (own, twin)), strict=True):
+        assert (one.candidate, one.other) == pytest.approx((other.candidate, other.other))
+        assert one.margin == pytest.approx(other.margin, rel=0.25)
 
 
 def test_one_spoiled_slice_rejects(agreed):
@@ -147,9 +157,21 @@ def test_one_spoiled_slice_rejects(agreed):
     assert "where shop is 'c'" in agreed(BINARY, columns).reason
 
 
-@pytest.mark.parametrize("seen", [["new"], ["old"], ["old!"], ["best!"], ["new!"]], ids=str)
-def test_rows_that_a_model_has_trained_on_are_left_out(agreed, seen):
-    assert agreed(BINARY, examples(BINARY), seen=seen).compared_rows < ROWS or seen == ["best!"]
+@pytest.mark.parametrize(
+    ("seen", "rows", "compared", "best"),
+    [
+        ("new", 4500, 4500, "passed"),
+        ("old", ROWS, 4500, "passed"),
+        ("old!", ROWS, 0, None),
+        ("best!", ROWS, ROWS, "not judged"),
+        ("new!", 0, 0, None),
+    ],
+)
+def test_rows_that_a_model_has_trained_on_are_left_out(agreed, seen, rows, compared, best):
+    """A model has trained on the first day, or with `!` on both."""
+    found = agreed(BINARY, examples(BINARY, (1, 1.05, 1)), seen=[seen])
+    outcomes = {each.name: each.outcome for each in found.checks}
+    assert (found.rows, found.compared_rows, outcomes.get("Best recent version")) == (rows, compared, best)
 
 
 def test_copies_of_training_rows_are_found_across_pieces(agreed):
@@ -177,9 +199,10 @@ def test_one_output_that_is_not_finite_rejects(agreed):
 
 def test_beam_brings_back_the_verdict_or_the_error_and_leaves_nothing(tmp_path):
     request, folder = request_for(BINARY, examples(BINARY)), locate(tmp_path / "passes")
-    judged = distributed.judge_on_beam(request, folder)
+    judged = judge_on_beam(request, folder)
+    assert judged.evaluation.metrics == pytest.approx(judge_here(request).evaluation.metrics, abs=1e-9)
     assert (judged.evaluation.passed, judged.evaluation.rows, judged.sample.table.num_rows) == (True, ROWS, 4000)
     broken = replace(request, earlier=[replace(request.earlier[0], load=partial(int, "damaged"))])
     with pytest.raises(MlcoreError, match="cannot be compared with version 7"):
-        distributed.judge_on_beam(broken, folder)
+        judge_on_beam(broken, folder)
     assert not folder.exists()
