@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from mlcore.features.transform.encoders import Encoder
 
-REVISION = 1
+REVISION = 2
 SETTINGS = {
     **dict.fromkeys(
         ("task", "label", "positive_label", "label_inputs", "features", "weight", "split", "forecast"), True
@@ -64,14 +64,20 @@ class Preprocessor:
         return DailyTransform(run, encoder, splits, sources, self.recipe(run), libraries, folder).transform()
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
+        from mlcore.data.ingest.sample import sample_rows
         from mlcore.data.run_splits import splits_of
         from mlcore.features.transform.encoders import TableEncoder
+        from mlcore.features.transform.text_lengths import default_length_texts, with_text_lengths
         from mlcore.features.transform.user_encoder import UserEncoder
 
         plan, config = run.plan, run.config
         users = (
             UserEncoder.of(plan.module, splits_of(run)) if plan.module and plan.defines("preprocessing_fn") else None
         )
+        if texts := default_length_texts(config):
+            partitions = splits_of(run).partitions
+            sample = sample_rows(run.workspace.home, partitions, texts)
+            config = with_text_lengths(config, sample, sum(each.rows for each in partitions))
         encoder = architecture(config.task).encoder(config, plan.attachments, rule, users)
         if plan.encoders and isinstance(encoder, TableEncoder):
             from mlcore.features.pretrained.encoding import embeddings_of

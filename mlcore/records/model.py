@@ -12,7 +12,30 @@ from mlcore.records.encoders import EncoderSpec
 
 SPEC_FILE = "assets.extra/mlcore_spec.json"
 SETTINGS_FILE = "assets.extra/mlcore_settings.json"
+STAND_INS = 32
 ValueType = Literal["INT", "FLOAT", "BYTES"]
+
+
+class InputProfile(Record):
+    """What the training rows held in one input."""
+
+    present: int = 0
+    missing: int = 0
+    extremes: list[float] = []
+    """The least and the greatest of a single number."""
+    vocabulary: str = ""
+    prefix: str = ""
+    """Of a category: the asset that lists its known values, and what their lines start with."""
+    known: list[str] = []
+    """Its known values, where it has no such asset."""
+    unknown_share: float = 0.0
+    stand_ins: list[int | float | str] = []
+    """STAND_INS values spread evenly over the ranks. For an array, the mean of each element."""
+    fills_missing: bool = False
+    fills_unknown: bool = False
+    """Whether training had next to no such value, so that the export puts the stand-ins in its place."""
+    max_tokens: int | None = None
+    """How much of a text the model reads."""
 
 
 class InputSpec(Record):
@@ -24,6 +47,7 @@ class InputSpec(Record):
     """Without the batch dimension."""
     argument: str | None = None
     """Its keyword in Python, where the name cannot be one. TF Serving takes the name itself."""
+    profile: InputProfile | None = None
 
 
 class TensorSpec(Record):
@@ -83,7 +107,7 @@ class LabelSpec(Record):
     scale: list[float] = []
     """Mean and standard deviation of each numeric label."""
     never_negative: list[bool] = []
-    """For each label of a forecast, whether the training split has no negative value."""
+    """For each numeric label, whether the training split has no negative value."""
     point: Literal["median", "mean"] = "median"
     quantiles: list[float] = []
     band_factors: list[list[float]] = []

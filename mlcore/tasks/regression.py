@@ -92,6 +92,7 @@ class Regression(Task):
             shape=[len(config.label)] if len(config.label) > 1 else [],
             mean=mean.tolist(),
             scale=np.where(deviation > 0, deviation, 1).tolist(),
+            never_negative=(np.min([each.lowest for each in tallies], axis=0) >= 0).tolist(),
         )
 
     def targets(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -108,7 +109,10 @@ class Regression(Task):
 
     def outputs(self, raw: Any) -> tf.Tensor:
         scores = tf.reshape(raw, [-1, len(self.label.names)])
-        return tf.reshape(scores * self.label.scale + self.label.mean, [-1, *self.label.shape])
+        values = scores * self.label.scale + self.label.mean
+        if any(self.label.never_negative):
+            values = tf.where(tf.logical_and(values < 0, self.label.never_negative), 0.0, values)
+        return tf.reshape(values, [-1, *self.label.shape])
 
     @property
     def tree_objective(self) -> dict[str, Any]:

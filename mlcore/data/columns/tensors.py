@@ -69,6 +69,10 @@ class ColumnTensors(ABC):
     """The same for the serving signatures."""
     takes_lists = False
     """Whether a request has one more dimension, of any length, which is padded with missing values."""
+    has_known_values = False
+    """Whether its values are categories, which a model either knows or does not."""
+    has_stand_ins = False
+    """Whether an export replaces a missing value by usual ones, where training had none that was missing."""
 
     @property
     @abstractmethod

@@ -137,6 +137,14 @@ def _open_weekdays(
     return np.flatnonzero(is_open).tolist() if is_regular and not is_open.all() else []
 
 
+def _balanced(intervals: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """No more of any series' intervals than the usual series has, or one hourly series would outvote ten daily ones."""
+    if not len(series):
+        return intervals
+    age = np.searchsorted(series, series, side="right") - np.arange(len(series))
+    return np.asarray(intervals[age <= np.median(np.unique(series, return_counts=True)[1])])
+
+
 def _step_in(config: Pipeline, partitions: Sequence[ParsedPartition], days: Sequence[dt.date]) -> Step:
     assert config.forecast and config.data.time_column
     is_sparse = config.forecast.absent == "zero"
@@ -153,8 +161,9 @@ def _step_in(config: Pipeline, partitions: Sequence[ParsedPartition], days: Sequ
         rows = pa.concat_tables(tables)
         series, times = series_of(rows, keys), micros_of(rows[time])
         order = np.lexsort((times, series))
-        gaps = np.diff(times[order])[np.diff(series[order]) == 0]
-        intervals = gaps[gaps > 0] / 1e6
+        gaps = np.diff(times[order])
+        counts = (np.diff(series[order]) == 0) & (gaps > 0)
+        intervals = _balanced(gaps[counts], series[order][1:][counts]) / 1e6
     if not len(intervals):
         raise DataError(
             f"No series has rows at two different times from {days[0]} to {days[-1]}. "

@@ -33,6 +33,10 @@ class Steps:
         length = self.step.seconds * 1_000_000
         return (self._running(times) - self._running(earlier) + length // 2) // length
 
+    def intervals(self, times: np.ndarray) -> np.ndarray:
+        """From each time to the next, in steps and parts of one."""
+        return np.diff(self._running(times)) / (self.step.seconds * 1_000_000)
+
     def after(self, times: np.ndarray, steps: np.ndarray) -> np.ndarray:
         moved = later(self._running(times), steps, self.step)
         if self.weekdays:

@@ -16,7 +16,13 @@ from mlcore.data.ingest.steps import Steps
 from mlcore.records.data import Windowing
 
 ABSENT = -1
+_NAMED_SERIES = 10
 _SEASONS_SEARCHED = 4
+# A series' own step is read from so many of its newest intervals.
+_FEWEST_INTERVALS, _MOST_INTERVALS = 2, 6
+# Wide enough for February to pass as a month.
+_UNEVENNESS = 0.12
+_OTHER_STEP_FACTOR = 1.5
 
 
 class Timeline:
@@ -38,6 +44,14 @@ class Timeline:
         winners = np.repeat(kept, np.diff(self._firsts, append=len(places)))
         days = table[DAY].cast(pa.int32()).fill_null(0).to_numpy()
         differs = (np.abs(labels[self._order] - labels[winners]) > 0).any(axis=1)
+        timed = self._order[self._has_label]
+        timed = timed[np.lexsort((times[timed], series[timed]))] if self.duplicates else timed
+        own_steps = _own_steps(series[timed], self.steps.intervals(times[timed]), series.max(initial=-1) + 1)
+        # Where absent rows are zeros, rows that come once a week say nothing about the step.
+        is_off_step = (own_steps < 1) | ((own_steps > 1) & (not windowing.absent_is_zero))
+        self.off_step = is_off_step[series[kept]]
+        """For each row, whether its series has a step of its own, as weekly totals have among daily ones."""
+        differs &= ~is_off_step[series[self._order]]
         self.conflicts = int(np.count_nonzero(differs & (days[self._order] == days[winners])))
         """Rows that gave way to one with other labels, though it came on the same day and so is no correction."""
         self.series, self.times = series[kept], times[kept]
@@ -71,7 +85,17 @@ class Timeline:
         rows, following = self.labelled[:-1], self.labelled[1:]
         horizon = self.windowing.horizon
         fits = (self.behind[rows] >= self.windowing.min_history) & (self.ahead[rows] >= (1 if partial else horizon))
-        return rows[fits & is_target[following] & (self.gaps[1:] < horizon)]
+        return rows[fits & is_target[following] & (self.gaps[1:] < horizon) & ~self.off_step[rows]]
+
+    def first_rows(self, chosen: np.ndarray) -> np.ndarray:
+        """The first row of each series whose rows the mask chooses."""
+        return np.flatnonzero(chosen & (np.diff(self.series, prepend=-1) != 0))
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        """The keys of the first few of these rows, as a message shows them. Empty for one series with no key."""
+        keys = self.windowing.keys
+        shown = self.table.select(keys).take(rows[:_NAMED_SERIES]).to_pylist() if keys else []
+        return ["/".join(map(repr, each.values())) for each in shown]
 
     def rows_at(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """The rows that lie these steps after each origin, as [origins, offsets], or ABSENT."""
@@ -131,6 +155,20 @@ class Timeline:
         return np.asarray(totals[origins] / counts[origins].clip(1))
 
 
+def some_series(count: int, names: Sequence[str]) -> str:
+    """For a message: how many series, and the first few of their `names`."""
+    shown = [*names[:_NAMED_SERIES], *["..."] * (count > _NAMED_SERIES)]
+    return f"{count:,} series ({', '.join(shown)})" if names else "the series"
+
+
+def off_step_text(count: int, names: Sequence[str], windowing: Windowing) -> str:
+    return (
+        f"The rows of {some_series(count, names)} come at another step than {windowing.step}, so they are left out "
+        "and get no forecast. Give them a pipeline of their own, or bring them to one row for each step. If a step "
+        "without a row had a value of 0, set `forecast.absent: zero`."
+    )
+
+
 def series_of(table: pa.Table, keys: Sequence[str]) -> np.ndarray:
     """Series are numbered in the order of their first rows. A blank in a key is a value like any other."""
     series = np.zeros(table.num_rows, np.int64)
@@ -149,6 +187,25 @@ def joined_keys(table: pa.Table, keys: Sequence[str]) -> pa.Array:
 
 def micros_of(times: pa.ChunkedArray) -> np.ndarray:
     return times.cast(pa.int64()).to_numpy()
+
+
+def _own_steps(series: np.ndarray, intervals: np.ndarray, count: int) -> np.ndarray:
+    """For each series, its own step in the pipeline's steps: 1, unless its newest rows keep to quite another.
+
+    `series` is of the labelled rows in order, and `intervals` lie between those.
+    """
+    counts = (np.diff(series) == 0) & (intervals > 0)
+    owners, intervals = series[1:][counts], intervals[counts]
+    age = np.cumsum(np.bincount(owners))[owners] - 1 - np.arange(len(owners))
+    newest, is_new = np.full((count, _MOST_INTERVALS), np.nan), age < _MOST_INTERVALS
+    newest[owners[is_new], age[is_new]] = intervals[is_new]
+    found = np.isfinite(newest).sum(axis=1)
+    typical = np.sort(newest)[np.arange(count), (found - 1) // 2]
+    ratios = newest / typical[:, None]
+    # An absent row doubles an interval. Rows that come only now and then have intervals of any length.
+    is_regular = ~(np.abs(ratios - ratios.round().clip(1)) > _UNEVENNESS).any(axis=1)
+    is_regular &= (3 * (ratios.round() == 1).sum(axis=1) >= 2 * found) & (found >= _FEWEST_INTERVALS)
+    return np.where(is_regular & (np.maximum(typical, 1 / typical) >= _OTHER_STEP_FACTOR), typical, 1)
 
 
 def _places(series: np.ndarray, times: np.ndarray, steps: Steps) -> np.ndarray:

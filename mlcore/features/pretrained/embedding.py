@@ -24,8 +24,9 @@ from mlcore.storage import Location, locate
 from mlcore.storage.fingerprints import fingerprint, library_line
 
 log = logging.getLogger(__name__)
-REVISION = 1
+REVISION = 2
 _CELLS_A_PART = 1024
+_LONGEST_TEXT = 512
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -34,7 +35,9 @@ def encoders_of(plan: Plan) -> dict[EncoderSpec, list[str]]:
     encoders: dict[EncoderSpec, list[str]] = {}
     for name, weights in plan.encoders.items():
         feature = plan.config.features[name]
-        most = (feature.max_tokens or MAX_TOKENS) if feature.type == "text" else None
+        # A frozen encoder's work follows each text's length. Tuning has to hold every token's activations.
+        usual = MAX_TOKENS if feature.fine_tune else _LONGEST_TEXT
+        most = (feature.max_tokens or usual) if feature.type == "text" else None
         spec = EncoderSpec(weights=weights, type=feature.type, max_tokens=most, fine_tune=feature.fine_tune or 0)
         encoders.setdefault(spec, []).append(name)
     return encoders

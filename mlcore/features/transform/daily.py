@@ -116,7 +116,8 @@ class DailyTransform:
         log.info("transform: %s", reason)
         pieces = [(part.split, each) for part, found in zip(self._parts, applied, strict=True) for each in found]
         choice = AnalysisChoice(analysis=analysis, offered=self.run.plan.analysis, reason=reason)
-        return assembled(self.encoder, self.splits, pieces, lambda _: tensors).model_copy(update={"choice": choice})
+        record = assembled(self.encoder, self.splits, pieces, lambda _: tensors, self.folder / "graph")
+        return record.model_copy(update={"choice": choice})
 
     @functools.cached_property
     def _parts(self) -> list[_Part]:

@@ -25,6 +25,7 @@ class Graph:
         self._files = ExitStack()
         folder = self._files.enter_context(locate(url).fetched())
         self.module: Any = tf.saved_model.load(str(folder / "transform_fn"))
+        self.assets = locate(folder / "transform_fn/assets")
 
     def __call__(self, inputs: dict[str, tf.Tensor], specs: Sequence[InputSpec]) -> dict[str, tf.Tensor]:
         """The graph's outputs, with ids narrowed from the int64 that tf.Transform insists on."""

@@ -19,6 +19,7 @@ from mlcore.features.transform.anchors import AnchorEncoder
 from mlcore.features.transform.encoders import Encoder, TableEncoder
 from mlcore.features.transform.files import WEIGHT, write_examples
 from mlcore.features.transform.graph import load_graph, with_derived_label
+from mlcore.features.transform.input_profiles import InputTally, tally_inputs, with_profiles
 from mlcore.features.transform.summaries import summary_of
 from mlcore.features.transform.window_counts import take_census
 from mlcore.records.analysis import Summary
@@ -53,6 +54,7 @@ class Applied(Record):
     label: LabelTally | None = None
     highest: dict[str, int] = {}
     summary: Summary | None = None
+    inputs: dict[str, InputTally] = {}
 
 
 def transform_splits(encoder: Encoder, splits: Splits, folder: Location) -> Transformed:
@@ -67,7 +69,7 @@ def transform_splits(encoder: Encoder, splits: Splits, folder: Location) -> Tran
     analyse(encoder, pieces["train"], config.beam.args, graph)
     applied = _apply_to(encoder, config, pieces, folder)
     describe = functools.partial(encoder.describe, load_graph(graph.url).sample(encoder.inputs), graph)
-    return assembled(encoder, splits, applied, describe, notes, unused)
+    return assembled(encoder, splits, applied, describe, graph, notes, unused)
 
 
 def assembled(
@@ -75,6 +77,7 @@ def assembled(
     splits: Splits,
     pieces: Sequence[tuple[SplitName, Applied]],
     describe: Callable[[Mapping[str, int]], list[TensorSpec]],
+    graph: Location,
     notes: Sequence[str] = (),
     unused: int = 0,
 ) -> Transformed:
@@ -100,14 +103,15 @@ def assembled(
     warnings = task_of(label).label_warnings(tallies)
     for warning in warnings:
         log.warning("transform: %s", warning)
+    tensors = describe(highest)
     return Transformed(
         rule=rule,
         trained_rows=splits.trained_rows,
         files={split: [each.file for each in applied[split]] for split in SPLITS},
         rows={**rows, "dropped": dropped + unused},
         mean_weight=weight / rows["train"],
-        inputs=encoder.inputs,
-        tensors=describe(highest),
+        inputs=with_profiles(encoder.inputs, [each.inputs for each in trained_on], tensors, graph),
+        tensors=tensors,
         label=label,
         notes=[*warnings, *notes],
     )
@@ -126,6 +130,9 @@ def transform_again(encoder: Encoder, splits: Splits, earlier: Output[Transforme
         "mean_weight": sum(each.weight for each in applied) / rows,
         "files": {"train": files, "eval": [], "test": []},
         "rows": earlier.value.rows | {"train": rows},
+        "inputs": with_profiles(
+            encoder.inputs, [each.inputs for each in applied], earlier.value.tensors, folder / "graph"
+        ),
         "label": earlier.value.label.model_copy(update={"never_negative": label.never_negative}),
     }
     return earlier.value.model_copy(update=changes)
@@ -177,6 +184,7 @@ def apply_graph(
         report |= {
             "weight": weights.sum(),
             "label": tallied,
+            "inputs": tally_inputs(config, table, encoder.inputs) if task.for_training else {},
             "highest": {name: int(values.max()) for name, values in tensors.items() if values.dtype.kind == "i"},
         }
         if described and tallied:

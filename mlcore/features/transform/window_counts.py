@@ -11,8 +11,10 @@ from mlcore.data.beam import run_each
 from mlcore.data.ingest.pieces import Piece
 from mlcore.data.ingest.series_keys import check_conflicts
 from mlcore.data.ingest.split_rules import day_range
+from mlcore.data.ingest.timeline import off_step_text
 from mlcore.data.ingest.windows import Windows
 from mlcore.errors import DataError
+from mlcore.features.transform.precision import lost_steps
 from mlcore.records.data import SplitName, SplitRule
 from mlcore.storage import Location
 
@@ -25,8 +27,10 @@ def take_census(
     assert windowing
     groups = [each for split in pieces.values() for each in split if isinstance(each, Windows) and each.part == 0]
     counts: dict[SplitName, Counter[str]] = {group.split: Counter() for group in groups}
-    for group, counted in zip(groups, run_each(_count, groups, config.beam.args, exchange), strict=True):
+    off_step: list[str] = []
+    for group, (counted, names) in zip(groups, run_each(_count, groups, config.beam.args, exchange), strict=True):
         counts[group.split].update(counted)
+        off_step += names if group.split == "test" else []
     # The test split reads every row, as history.
     total = counts["test"]
     check_conflicts(total["conflicts"], total["labelled"] + total["duplicates"], windowing)
@@ -43,6 +47,8 @@ def take_census(
     if windowing.weekdays:
         days = ", ".join(calendar.day_abbr[day] for day in windowing.weekdays)
         notes.append(f"Steps fall only on {days}. Other weekdays have next to no labels, and are left out.")
+    if total["off_step"]:
+        notes.append(off_step_text(total["off_step"], off_step, windowing))
     notes += [text.format(total[name]) for name, text in remarks.items() if total[name]]
     for split, counted in counts.items():
         if not counted["windows"]:
@@ -55,8 +61,12 @@ def take_census(
     return notes, total["duplicates"] + total["unlabelled"] + total["short_rows"]
 
 
-def _count(group: Windows) -> dict[str, int]:
+def _count(group: Windows) -> tuple[dict[str, int], list[str]]:
+    """The counts, and the names of some series that have another step."""
     timeline, is_target, _ = group.load()
+    if lost := lost_steps(timeline):
+        raise DataError(lost)
+    off_step, gaps = timeline.first_rows(timeline.off_step), timeline.gaps[~timeline.off_step[timeline.labelled]]
     origins, longest = group.origins(timeline, is_target), group.windowing.max_gap
     usable = np.unique(timeline.series[timeline.origins(np.ones_like(is_target), bool(group.rule.partial_horizons))])
     series = len(np.unique(timeline.series))
@@ -68,12 +78,13 @@ def _count(group: Windows) -> dict[str, int]:
         "conflicts": timeline.conflicts,
         "labelled": len(timeline.labelled),
         "unlabelled": timeline.table.num_rows - len(timeline.labelled),
-        "short_gaps": np.count_nonzero((timeline.gaps > 0) & (timeline.gaps <= longest)),
-        "long_gaps": np.count_nonzero(timeline.gaps > longest),
-        "short_series": series - len(usable),
+        "short_gaps": np.count_nonzero((gaps > 0) & (gaps <= longest)),
+        "long_gaps": np.count_nonzero(gaps > longest),
+        "short_series": series - len(usable) - len(off_step),
+        "off_step": len(off_step),
         "short_rows": np.count_nonzero(~np.isin(timeline.series[timeline.labelled], usable)),
     }
-    return {name: int(count) for name, count in counts.items()}
+    return {name: int(count) for name, count in counts.items()}, timeline.names(off_step)
 
 
 def _why_empty(rule: SplitRule, split: SplitName) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 
+from mlcore.data.columns.declared import columns_of
 from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
 from mlcore.learners.preprocessing import REVISION, SETTINGS
@@ -20,10 +21,16 @@ def transform(run: Run) -> Output[Transformed]:
 
 
 def _make(run: Run, folder: Location) -> Transformed:
+    from mlcore.data.ingest.sample import sample_rows
     from mlcore.data.ingest.series_keys import MixedSeries, with_likely_key
     from mlcore.data.readers.settings import parse_settings
-    from mlcore.features.transform.precision import precision_notes
+    from mlcore.features.transform.precision import check_precision
+    from mlcore.features.transform.text_lengths import cut_text_notes
 
+    partitions = run.output("validate", Validated).value.partitions
+    measured = [each.name for each in columns_of(run.config) if each.type in ("number", "text")]
+    sample = sample_rows(run.workspace.home, partitions, measured)
+    check_precision(run.config, sample, keeps_integers=run.plan.model_type == "tfx")
     try:
         transformed = learner_of(run.plan).preprocessor.transform(run, folder)
     except MixedSeries as error:
@@ -32,7 +39,7 @@ def _make(run: Run, folder: Location) -> Transformed:
         raise with_likely_key(
             error, files, parse_settings(run.config, run.plan.code), run.config.forecast.keys
         ) from None
-    warnings = precision_notes(run.config, run.workspace.home, run.output("validate", Validated).value.partitions)
+    warnings = cut_text_notes(transformed.inputs, sample)
     warnings += map(str, transformed.rule.wild_labels)
     if run.plan.model_type == "tfx" and (markers := run.config.data.csv.missing):
         warnings.append(

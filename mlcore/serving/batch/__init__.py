@@ -14,6 +14,7 @@ from mlcore.data.writers import check_writable_format, write_tables
 from mlcore.errors import ConfigError
 from mlcore.records.base import Record
 from mlcore.records.model import SPEC_FILE, ModelSpec
+from mlcore.serving.anomalies import InputCheck
 from mlcore.serving.batch.forecasts import predict_steps
 from mlcore.serving.batch.inputs import check_bad_rows, find_input, list_bad_rows
 from mlcore.serving.batch.rows import predict_rows
@@ -54,15 +55,16 @@ def predict_file(
         raise ConfigError(f"The output {target} is also an input. Write it somewhere else.")
     version, model = choose_model(config, version, checkpoint)
     spec = ModelSpec.read(model / SPEC_FILE)
+    check = InputCheck(spec, model)
     if spec.windowing:
-        schema, scored = predict_steps(config, files, model, spec, part)
+        schema, scored = predict_steps(config, files, model, spec, part, check)
     else:
         # The pipeline file may have changed since the model was made.
         columns = [
             Column(name=each.name, type=each.type, shape=each.shape or None).read_as(config.features.get(each.name))
             for each in spec.inputs
         ]
-        schema, scored = predict_rows(config, files, prediction_settings(config, columns), model, spec, part)
+        schema, scored = predict_rows(config, files, prediction_settings(config, columns), model, spec, part, check)
     rows = 0
     bad: list[BadRow] = []
 
@@ -73,6 +75,7 @@ def predict_file(
             bad.extend(rejected)
             check_bad_rows(bad, config.data.max_bad_rows)
             yield table
+        check.conclude(config.predict.on_anomaly)
         list_bad_rows(bad, target)
 
     neutralised = write_tables(target, schema, tables(), keep_formulas)

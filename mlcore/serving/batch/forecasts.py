@@ -13,10 +13,12 @@ import pyarrow as pa
 from mlcore.config import Pipeline
 from mlcore.config.forecast import quantile_name
 from mlcore.data.ingest.steps import to_clock
-from mlcore.data.ingest.timeline import ABSENT, Timeline
+from mlcore.data.ingest.timeline import ABSENT, Timeline, off_step_text, some_series
 from mlcore.errors import DataError
+from mlcore.features.transform.precision import lost_steps
 from mlcore.records.data import SourceFile
 from mlcore.records.model import LabelSpec, ModelSpec
+from mlcore.serving.anomalies import InputCheck
 from mlcore.serving.batch.history import SeriesInput
 from mlcore.serving.batch.rows import ScoredBatch
 from mlcore.serving.batch.shards import Shard
@@ -27,16 +29,16 @@ _CELLS_A_BATCH = 1_000_000
 
 
 def predict_steps(
-    config: Pipeline, files: list[SourceFile], model: Location, spec: ModelSpec, shard: Shard
+    config: Pipeline, files: list[SourceFile], model: Location, spec: ModelSpec, shard: Shard, check: InputCheck
 ) -> tuple[pa.Schema, Iterator[ScoredBatch]]:
     """Forecast from each series' last label. Returns what `predict_rows` does."""
-    tables = _tables(config, files, model, spec, shard)
+    tables = _tables(config, files, model, spec, shard, check)
     first = next(tables)
     return first[0].schema, itertools.chain([first], tables)
 
 
 def _tables(
-    config: Pipeline, files: list[SourceFile], model: Location, spec: ModelSpec, shard: Shard
+    config: Pipeline, files: list[SourceFile], model: Location, spec: ModelSpec, shard: Shard, check: InputCheck
 ) -> Iterator[ScoredBatch]:
     """The first table is empty."""
     with tempfile.TemporaryDirectory(prefix="mlcore-") as folder:
@@ -51,6 +53,10 @@ def _tables(
         size = max(1, _CELLS_A_BATCH // sum(math.prod(each.shape) for each in spec.inputs))
         # A shard without a series still needs the columns.
         for timeline, is_wanted in history.groups(share or range(1)):
+            if len(timeline.first_rows(timeline.off_step)) == history.series:
+                raise DataError(_off_step(timeline))
+            if lost := lost_steps(timeline):
+                check.add_anomaly(lost)
             origins, is_wanted = _last_labelled(timeline), is_wanted & bool(share)
             _check_future(timeline, origins, spec)
             if served is None:
@@ -66,7 +72,9 @@ def _tables(
                     inputs = timeline.inputs(batch, names)
                     if windowing.time_column in inputs:
                         inputs[windowing.time_column] = history.for_model(inputs[windowing.time_column])
-                    outputs = {name: each[kept] for name, each in served.predict(pa.table(inputs)).items()}
+                    windows = pa.table(inputs)
+                    check.add(windows.filter(pa.array(kept)))
+                    outputs = {name: each[kept] for name, each in served.predict(windows).items()}
                     yield _as_rows(history, timeline, batch[kept], _forecast_columns(spec.label, outputs)), []
 
 
@@ -76,6 +84,9 @@ def _last_labelled(timeline: Timeline) -> np.ndarray:
     firsts = np.flatnonzero(np.diff(timeline.series, prepend=-1))
     if len(empty := np.delete(firsts, timeline.series[origins])):
         log.warning("predict: no forecast is written for %s, with no label at all.", _named(timeline, empty))
+    if timeline.off_step.any():
+        log.warning("predict: %s", _off_step(timeline))
+        origins = origins[~timeline.off_step[origins]]
     if len(short := origins[timeline.behind[origins] < windowing.min_history]):
         log.warning(
             "predict: expect a poor forecast for %s, with under %d steps of %s since the start or the last long gap.",
@@ -131,10 +142,9 @@ def _as_rows(history: SeriesInput, timeline: Timeline, origins: np.ndarray, colu
 
 
 def _named(timeline: Timeline, rows: np.ndarray) -> str:
-    keys = timeline.windowing.keys
-    if not keys:
-        return "the series"
-    shown = ", ".join(
-        "/".join(map(repr, row.values())) for row in timeline.table.select(keys).take(rows[:3]).to_pylist()
-    )
-    return f"{len(rows):,} series ({shown}{', ...' if len(rows) > 3 else ''})"
+    return some_series(len(rows), timeline.names(rows))
+
+
+def _off_step(timeline: Timeline) -> str:
+    rows = timeline.first_rows(timeline.off_step)
+    return off_step_text(len(rows), timeline.names(rows), timeline.windowing)

@@ -104,6 +104,7 @@ class SeriesInput:
         windowing = self.windowing.model_copy(update={"timezone": self.clock})
         tables: list[pa.Table] = []
         conflicts = duplicates = rows = fresh = 0
+        off_step: set[int] = set()
         for path in parts:
             with pa.OSFile(str(path)) as file:
                 table = pa.ipc.open_file(file).read_all()
@@ -112,6 +113,7 @@ class SeriesInput:
             if fresh >= _ROWS_HELD or path == parts[-1]:
                 timeline = Timeline(pa.concat_tables(tables), windowing)
                 conflicts, duplicates = conflicts + timeline.conflicts, duplicates + timeline.duplicates
+                off_step.update(timeline.table[_SERIES].to_numpy()[timeline.first_rows(timeline.off_step)].tolist())
                 tables, fresh = [_last_steps(timeline)], 0
         try:
             check_conflicts(conflicts, rows, windowing)
@@ -120,7 +122,8 @@ class SeriesInput:
         if windowing.absent_is_zero:
             tables.append(zero_rows(Timeline(tables[0], windowing), self.end, windowing.input_window))
         timeline = Timeline(pa.concat_tables(tables), windowing)
-        timeline.duplicates = duplicates
+        # The rows that show these two are no longer among the last steps.
+        timeline.duplicates, timeline.off_step = duplicates, np.isin(timeline.table[_SERIES], list(off_step))
         return timeline
 
 

@@ -18,6 +18,7 @@ from mlcore.data.readers.rows import BadRow
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.records.data import SourceFile
 from mlcore.records.model import LabelSpec, ModelSpec
+from mlcore.serving.anomalies import ColumnCounts, InputCheck
 from mlcore.serving.batch.inputs import conformed, source_schema
 from mlcore.serving.batch.shards import Portion, Shard
 from mlcore.storage import Location, locate
@@ -41,18 +42,26 @@ class _Scoring:
 
 
 def predict_rows(
-    config: Pipeline, files: list[SourceFile], settings: ParseSettings, model: Location, spec: ModelSpec, shard: Shard
+    config: Pipeline,
+    files: list[SourceFile],
+    settings: ParseSettings,
+    model: Location,
+    spec: ModelSpec,
+    shard: Shard,
+    check: InputCheck,
 ) -> tuple[pa.Schema, Iterator[ScoredBatch]]:
     """The output's schema and its batches, each with the rows that were set aside."""
     kept = source_schema(files, settings)
     scoring = _Scoring(model.url, settings, kept, _with_predictions(kept, spec.label))
     portions = shard.portions([piece for file in files for piece in pieces_of(file, settings)], settings)
     if config.beam.args:
-        return scoring.written, _on_beam(scoring, portions, config.beam.args)
-    return scoring.written, _ahead(_scored(scoring, portions, _load(scoring.model)))
+        return scoring.written, _on_beam(scoring, portions, config.beam.args, check)
+    return scoring.written, _ahead(_scored(scoring, portions, _load(scoring.model), check))
 
 
-def _scored(scoring: _Scoring, portions: list[Portion], model: "ServedModel") -> Iterator[ScoredBatch]:
+def _scored(
+    scoring: _Scoring, portions: list[Portion], model: "ServedModel", check: InputCheck
+) -> Iterator[ScoredBatch]:
     for portion in portions:
         position = 0
         for batch in _ahead(read_piece(portion.piece, scoring.settings)):
@@ -61,6 +70,7 @@ def _scored(scoring: _Scoring, portions: list[Portion], model: "ServedModel") ->
             first, stop = max(portion.first - position, 0), int(min(portion.stop - position, count))
             table = scoring.written.empty_table()
             if first < stop:
+                check.add(batch.table[first:stop])
                 # Always the whole batch: the last digits of a result can depend on the size of its batch.
                 added = _prediction_columns(model.predict(batch.table), model.spec.label)
                 table = pa.table([*conformed(batch.source, scoring.kept), *added], schema=scoring.written)[first:stop]
@@ -81,27 +91,31 @@ _load_once = functools.lru_cache(maxsize=1)(_load)
 atexit.register(_load_once.cache_clear)
 
 
-def _on_beam(scoring: _Scoring, portions: list[Portion], args: list[str]) -> Iterator[ScoredBatch]:
+def _on_beam(scoring: _Scoring, portions: list[Portion], args: list[str], check: InputCheck) -> Iterator[ScoredBatch]:
     """Workers score a portion each into a file of their own, and the driver joins those in order."""
     from mlcore.data.beam import run_each, scratch
 
     with scratch(args) as folder:
         parts = [folder / f"{number}.arrow" for number in range(len(portions))]
         tasks = [(scoring, portion, part.url) for portion, part in zip(portions, parts, strict=True)]
-        for part, bad in zip(parts, run_each(_score_part, tasks, args, folder), strict=True):
+        for part, (bad, counts) in zip(parts, run_each(_score_part, tasks, args, folder), strict=True):
+            for name, counted in counts.items():
+                check.counts[name].add(ColumnCounts(**counted))
             yield scoring.written.empty_table(), [BadRow(**row) for row in bad]
             with part.open() as stream:
                 yield from ((pa.Table.from_batches([batch]), []) for batch in pa.ipc.open_stream(stream))
 
 
-def _score_part(task: tuple[_Scoring, Portion, str]) -> list[dict[str, Any]]:
+def _score_part(task: tuple[_Scoring, Portion, str]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The rows that were set aside, and the counts of the input check."""
     scoring, portion, url = task
-    part, bad = locate(url), []
+    part, bad, model = locate(url), [], _load_once(scoring.model)
+    check = InputCheck(model.spec, locate(scoring.model))
     with part.parent.staged() as folder, pa.ipc.new_stream(str(folder / part.name), scoring.written) as writer:
-        for table, rejected in _scored(scoring, [portion], _load_once(scoring.model)):
+        for table, rejected in _scored(scoring, [portion], model, check):
             writer.write_table(table)
             bad += [row.model_dump() for row in rejected]
-    return bad
+    return bad, {name: vars(each) for name, each in check.counts.items()}
 
 
 def _ahead(items: Iterable[T]) -> Iterator[T]:

@@ -14,6 +14,7 @@ from mlcore.features.transform.graph import Graph
 from mlcore.features.transform.raw import blank
 from mlcore.records.model import InputSpec, ModelSpec
 from mlcore.serving.export.bands import served_quantiles
+from mlcore.serving.export.requests import RequestReader
 from mlcore.tasks import task_of
 
 with heavy_imports():
@@ -65,18 +66,20 @@ def write_model(
     raw_specs = [
         tf.TensorSpec([None, *_shape(each)], _missing(each.type).dtype, _keyword(each)) for each in spec.inputs
     ]
+    reader = RequestReader(spec, graph.assets)
 
     def outputs_for(raw: Sequence[tf.Tensor], embedded: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        given = _as_read(spec, dict(zip((each.name for each in spec.inputs), raw, strict=True)))
-        for each in graph_inputs:
-            if each.name not in given:  # Only the label needs it.
-                given[each.name] = blank(each, tf.shape(raw[0])[0])
-        tensors = graph(given, graph_inputs)
+        request = reader.read(dict(zip((each.name for each in spec.inputs), raw, strict=True)))
+        rows = tf.shape(request.filled[spec.inputs[0].name])[0]
+        # Only the label needs the graph's other inputs.
+        others = {each.name: blank(each, rows) for each in graph_inputs if each.name not in request.filled}
+        tensors = graph(request.filled | others, graph_inputs)
         for feature, (name, encoder) in encoders.items():
-            tensors[name] = embedded[feature] if embedded else encoder.embed(given[feature])
-        outputs = task_of(spec.label).named_outputs(predictor.outputs(tensors), spec.threshold)
+            tensors[name] = request.copied(embedded[feature] if embedded else encoder.embed(request.values[feature]))
+        values = predictor.outputs(tensors)
+        outputs = task_of(spec.label).named_outputs(request.averaged(values), spec.threshold)
         if spec.label.quantiles:
-            outputs["quantiles"] = served_quantiles(spec.label, predictor, tensors, outputs["prediction"])
+            outputs["quantiles"] = request.averaged(served_quantiles(spec.label, predictor, tensors, values))
         return outputs
 
     @tf.function(input_signature=raw_specs, autograph=predictor.is_custom)
@@ -98,6 +101,7 @@ def write_model(
 
     module = tf.Module()
     module.transform = graph.module
+    module.respellers = list(reader.respellers.values())
     module.network = predictor.state
     if encoders:
         # No signatures: with these two halves of `predict`, mlcore scores rows whose vectors it has cached.
@@ -116,19 +120,6 @@ def write_model(
     )
     _restore_input_names(folder / "saved_model.pb", raw_names, {_keyword(each): each.name for each in spec.inputs})
     _write_warmup(spec, folder / WARMUP_FILE)
-
-
-def _as_read(spec: ModelSpec, request: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """The request's values as training would have read them. Like inputs go together, to keep the graph small."""
-    groups: dict[tuple[str, object], list[str]] = {}
-    for each in spec.inputs:
-        # Two lists are padded to lengths of their own.
-        groups.setdefault((each.type, each.name if None in _shape(each) else tuple(each.shape)), []).append(each.name)
-    read: dict[str, tf.Tensor] = {}
-    for (kind, _), names in groups.items():
-        values = tensors_of(kind).from_request(tf.stack([request[name] for name in names]), spec.spelling)
-        read.update(zip(names, tf.unstack(values), strict=True))
-    return read
 
 
 def _shape(spec: InputSpec) -> list[int | None]:

@@ -4,7 +4,6 @@ import pytest
 
 import mlcore
 from mlcore.features.transform.precision import lost_changes
-from mlcore.serving.batch import predict_file
 from tests.pipelines import LAST_DAY, write_project
 
 RANDOM = np.random.default_rng(0)
@@ -29,7 +28,7 @@ def test_changes_that_float32_loses_are_named(values):
 
 def test_a_difference_that_float32_loses_is_named():
     (note,) = lost_changes({"end": YEAR + RANDOM.integers(0, 60, 500), "start": YEAR}, [])
-    assert "'start'" in note and "'end'" in note and "Add that difference" in note
+    assert "'start'" in note and "'end'" in note and "by that difference" in note
 
 
 def test_ordinary_numbers_are_not_named():
@@ -38,6 +37,7 @@ def test_ordinary_numbers_are_not_named():
         "an hour later": YEAR + 3600,
         "centred": CENTRED,
         "shifted": CENTRED + 0.1,
+        "stored in float32": (CENTRED + 0.1).astype(np.float32).astype(float),
         "latitude": RANDOM.normal(40.7, 0.01, 500),
         "revenue": RANDOM.lognormal(20, 3, 500),
         "constant": np.full(500, 1.7e9 + 1),
@@ -48,17 +48,12 @@ def test_ordinary_numbers_are_not_named():
     assert lost_changes(columns, []) == []
 
 
-def test_a_label_is_scored_as_it_was_read_and_its_rounding_is_reported(tmp_path, caplog):
+def test_a_label_whose_changes_are_lost_stops_the_run_before_training(tmp_path):
     def rows(day):
         random = np.random.default_rng(day.toordinal())
         a = random.integers(0, 5, 200)
         return pd.DataFrame({"a": a, "y": 1_700_000_000 + 128 * a + random.integers(-55, 56, 200)})
 
-    config = mlcore.load_config(write_project(tmp_path, rows, task="regression", label="y", features={"a": "number"}))
-    with caplog.at_level("WARNING", "mlcore"):
-        result = mlcore.run(config, LAST_DAY, skip_gate=True)
-    predict_file(config, tmp_path / f"data/{LAST_DAY}", tmp_path / "out.parquet")
-    scored = pd.read_parquet(tmp_path / "out.parquet").astype(float)
-    assert result.metrics["rmse"] == pytest.approx(np.sqrt(((scored.prediction - scored.y) ** 2).mean()))
-    assert "The label 'y'" in caplog.text
-    assert "float32 has steps of 128" in (tmp_path / result.report_path).read_text()
+    file = write_project(tmp_path, rows, task="regression", label="y", features={"a": "number"})
+    with pytest.raises(mlcore.DataError, match=r"The label 'y' .* float32 has steps of 128.* Subtract a constant"):
+        mlcore.run(file, LAST_DAY)

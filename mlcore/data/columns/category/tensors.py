@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mlcore.data.columns.category.spellings import LINE_ESCAPES
 from mlcore.data.columns.declared import TRUTH_VALUES, WHOLE_NUMBER
 from mlcore.data.columns.tensors import ColumnTensors, Tensors, blanked
 from mlcore.data.columns.vocabulary import Vocabulary
@@ -14,9 +15,6 @@ from mlcore.storage import Location
 
 with heavy_imports():
     import tensorflow as tf
-
-# The vocabulary file has one entry on each line.
-_ONE_LINE = (("%", "%25"), ("\n", "%0A"), ("\r", "%0D"))
 
 
 class Categories(Vocabulary):
@@ -33,7 +31,7 @@ class Categories(Vocabulary):
         return [self.described(self.name, "id", list(self.features), sample, graph)]
 
     def spelled(self, values: tf.Tensor) -> tf.Tensor:
-        return _rewritten(values, _ONE_LINE)
+        return _rewritten(values, LINE_ESCAPES)
 
     def listed(self, lines: tf.Tensor) -> tf.Tensor:
         return CategoryTensors().from_request(lines, Spelling())
@@ -41,6 +39,7 @@ class Categories(Vocabulary):
 
 class CategoryTensors(ColumnTensors):
     kind = "id"
+    has_known_values = has_stand_ins = True
     encoding = Categories
 
     def from_text(self, text: tf.Tensor, spelling: Spelling) -> tf.Tensor:

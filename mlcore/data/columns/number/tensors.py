@@ -50,6 +50,7 @@ class Numbers(Encoding):
 class NumberTensors(ColumnTensors):
     position = 0
     missing = missing_in_request = np.nan
+    has_stand_ins = True
     encoding = Numbers
 
     def graph_values(self, values: pa.Array) -> pa.Array:

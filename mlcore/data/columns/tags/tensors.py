@@ -38,6 +38,7 @@ class Tags(Categories):
 class TagTensors(CategoryTensors):
     kind = "tags"
     takes_lists = True
+    has_stand_ins = False
     encoding = Tags
 
     def graph_values(self, values: pa.Array) -> pa.Array:

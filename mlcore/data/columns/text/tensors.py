@@ -9,6 +9,7 @@ import numpy as np
 
 from mlcore.config.features import MAX_TOKENS
 from mlcore.data.columns.tensors import ColumnTensors, Tensors
+from mlcore.data.columns.text.values import LONE_TOKENS
 from mlcore.data.columns.vocabulary import Vocabulary
 from mlcore.environment import heavy_imports
 from mlcore.records.model import TensorSpec
@@ -17,9 +18,6 @@ from mlcore.storage import Location
 with heavy_imports():
     import tensorflow as tf
 
-# Each of these characters is a token by itself: scripts that put no spaces between words, symbols, and two marks
-# that carry meaning.
-_LONE = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{S}?!])"
 _SEPARATORS = r"[^\p{L}\p{M}\p{N}\p{S}?!]+"
 _ACCENTS = r"[\x{0300}-\x{036F}\x{FE0F}]"
 _FOLDED_BLOCKS = (range(0xC0, 0x250), range(0x370, 0x400), range(0x1E00, 0x2000), range(0xFF01, 0xFF5F))
@@ -65,7 +63,7 @@ def tokens_of(texts: tf.Tensor) -> tf.SparseTensor:
     folded = tf.where(tf.gather(accented, nearest) == points.char_values, tf.gather(plain, nearest), points.char_values)
     texts = tf.raw_ops.UnicodeEncode(input_values=folded, input_splits=points.row_splits, output_encoding="UTF-8")
     texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), _ACCENTS, "")
-    texts = tf.strings.regex_replace(tf.strings.regex_replace(texts, _SEPARATORS, " "), _LONE, r" \1 ")
+    texts = tf.strings.regex_replace(tf.strings.regex_replace(texts, _SEPARATORS, " "), LONE_TOKENS, r" \1 ")
     return tf.SparseTensor(*tf.raw_ops.StringSplitV2(input=texts, sep=""))
 
 

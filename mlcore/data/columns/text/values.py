@@ -10,6 +10,10 @@ from mlcore.data.columns.guesses import Guess, Sampled
 from mlcore.data.columns.missing import blanked
 from mlcore.data.columns.values import ColumnValues, Converted
 
+LONE_TOKENS = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{S}?!])"
+"""Each of these characters is a token by itself: scripts that put no spaces between words, symbols, and two marks
+that carry meaning."""
+_WORD = r"[\p{L}\p{M}\p{N}]+"
 _THINNED_TEXTS, _DROPPED_WORDS = 1 / 3, 0.4
 
 
@@ -44,3 +48,14 @@ class TextValues(ColumnValues):
         is_unspaced_script = pc.mean(pc.binary_length(present)).as_py() > 2 * pc.mean(pc.utf8_length(present)).as_py()
         is_text = (spaces >= 2 or is_unspaced_script) and column.distinct > min(0.3 * len(present), 1000)
         return Guess(column.name, "text", column.text) if is_text else None
+
+
+def token_counts(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """How many tokens the transform finds in each text."""
+    words = pc.replace_substring_regex(texts.fill_null(""), LONE_TOKENS, " x ")
+    return np.asarray(pc.count_substring_regex(words, _WORD))
+
+
+def count_longer(texts: pa.Array | pa.ChunkedArray, tokens: int) -> int:
+    """How many of the texts have more than so many tokens."""
+    return int(np.count_nonzero(token_counts(texts.filter(pc.greater(pc.utf8_length(texts), tokens))) > tokens))

@@ -58,6 +58,7 @@ class Calendar(Encoding):
 class TimestampTensors(ColumnTensors):
     position = 1
     missing = np.int64(NO_TIME)
+    has_stand_ins = True
     encoding = Calendar
 
     def graph_values(self, values: pa.Array) -> pa.Array:
