@@ -41,6 +41,8 @@ class Nights:
     judged: list = field(default_factory=list)
     """The baseline and the validate key of each second judgement."""
     passes_again: bool = True
+    release: int = 1
+    """Each makes other weights of the same inputs."""
 
     def __post_init__(self):
         self.file = self.folder / "pipeline.yaml"
@@ -67,9 +69,9 @@ class Nights:
         """A run that has done every stage but publish."""
         if not (self.folder / f"data/{day(number)}").exists():
             self.write_day(number)
-        run = plan(self.config(*overrides), day(number), **options)
+        run = plan(self.config(f"train.seed={seed}", *overrides), day(number), **options)
         validated = self._validate(run)
-        key = fingerprint(validated.key, seed, run.plan.base_model)
+        key = fingerprint(validated.key, seed, run.plan.base_model, self.release)
 
         def transform(files):
             (files / "train-0").write_bytes(b"examples")

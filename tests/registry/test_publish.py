@@ -73,6 +73,17 @@ def test_a_rerun_does_not_bring_a_withdrawn_version_back(nights):
     assert nights.run(2, seed=1).version == nights.state().live == version(2, 2)
 
 
+def test_an_upgrade_does_not_bring_a_withdrawn_version_back(nights):
+    nights.run(1)
+    nights.run(2)
+    rollback(nights.config())
+    nights.release += 1
+    again = nights.run(2, "gate.tolerance=0.5")
+    assert (again.version, again.status, nights.served()) == (version(2, 2), "withdrawn", [version(1)])
+    nights.write_day(2, "x,y\n2,1\n")
+    assert nights.run(2).went_live
+
+
 def test_a_version_cannot_go_live_under_a_higher_number(nights):
     nights.run(1, promote=False)
     nights.run(1, seed=1)
