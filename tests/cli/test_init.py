@@ -15,6 +15,7 @@ from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import parse_settings
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import ConfigError, DataError
+from tests.data.ingest.test_grouping import statements
 from tests.data.readers import forms
 from tests.data.readers.reading import saved
 
@@ -243,3 +244,12 @@ def test_a_forecast_is_drafted_with_its_key_its_sizes_and_its_last_day(tmp_path)
 def test_a_forecast_is_not_drafted_without_times(tmp_path):
     with pytest.raises(DataError, match="needs a column of dates or times"):
         write_draft(str(saved(tmp_path, "x,y\n1,2\n3,5\n")), "y", tmp_path / "new", forecast=True)
+
+
+@pytest.mark.parametrize("spelled", ["C{:05}", "{}"])
+def test_a_customers_id_is_drafted_as_the_key_of_the_split(tmp_path, spelled):
+    rows = statements()
+    rows["customer_id"] = rows.pop("customer").map(spelled.format)
+    config, _ = drafted(tmp_path, rows, "left")
+    assert config.split.key == "customer_id"
+    assert list(config.features) == ["a", "b", "c", "spent"]

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from mlcore.cli.drafting.draft_text import Draft, pipeline_text, yaml_scalar
 from mlcore.cli.drafting.layout import Layout, find_layout
-from mlcore.cli.drafting.leaks import find_leaks
+from mlcore.cli.drafting.leaks import find_entity_key, find_leaks
 from mlcore.cli.drafting.project import DAG_FILE, PIPELINE_FILE, write_project
 from mlcore.cli.drafting.query import URL_VARIABLE, sample_query
 from mlcore.cli.drafting.sample import guess_columns
@@ -89,13 +89,14 @@ def _drafted(layout: Layout, label: str) -> Draft:
     if not usable:
         reasons = "".join(f" {column.name!r} {column.unfit}." for column in columns[:5])
         raise DataError(f"{layout.pattern} has no column to predict {label!r} from.{reasons} Add some to the data.")
-    leaks = find_leaks(target, task == "regression", usable)
+    key = None if layout.last_day else find_entity_key(target, task == "regression", columns)
+    leaks = find_leaks(target, task == "regression", usable) | ({key: "names the entity"} if key else {})
     warnings = []
-    if len(leaks) == len(usable):
+    if all(column.name in leaks for column in usable):
         warnings = [f"{name!r} {why}. It is kept, since nothing else is left." for name, why in leaks.items()]
     else:
         columns = [replace(column, unfit=column.unfit or leaks.get(column.name)) for column in columns]
-    return Draft(layout, task, target, positive_label, columns, warnings + _column_warnings(target, columns))
+    return Draft(layout, task, target, positive_label, columns, warnings + _column_warnings(target, columns), key=key)
 
 
 def _forecast_draft(layout: Layout, label: str, horizon: int | None) -> Draft:

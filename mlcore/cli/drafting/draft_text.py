@@ -22,6 +22,8 @@ class Draft:
     columns: list[Guess]
     warnings: list[str]
     series: Series | None = None
+    key: str | None = None
+    """The column whose rows have to stay in one split."""
 
     @property
     def last_day(self) -> dt.date | None:
@@ -52,7 +54,9 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
         if time := next((column for column in used if column.type == "timestamp"), None):
             lines.append("  # To train on recent rows only, and test on the newest days, add:")
             lines += [f"  # time_column: {yaml_scalar(time.name)}", "  # window_days: 28"]
-        lines += ["", "# split: {eval: 0.1, test: 0.1}  # add `key: COLUMN` to keep related rows in one split"]
+        by_row = "# split: {eval: 0.1, test: 0.1}  # add `key: COLUMN` to keep related rows in one split"
+        by_key = f"split: {{key: {yaml_scalar(draft.key or '')}}}  # rows with the same value are nearly equal"
+        lines += ["", by_key if draft.key else by_row]
     if draft.layout.lag_days > 1:
         lines.append(f"schedule: {{lag_days: {draft.layout.lag_days}}}  # the days that a label takes to come")
     else:

@@ -1,9 +1,13 @@
 """Finds columns that give the label away, and so are probably unknown when a prediction is needed."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
+from mlcore.data.columns.cells import mask
 from mlcore.data.columns.guesses import Guess
+from mlcore.data.ingest.entities import Values, names_entities
 
 _FEWEST_ROWS = 50
 _LEAKING_ERROR = 0.01
@@ -12,6 +16,8 @@ _FEWEST_MISSES = 10
 """That guessing would make. Among fewer, a column may make none by luck."""
 _EXACT_ERROR = 1e-6
 _MOST_TERMS = 200
+_KEY_SAMPLE_ROWS = 50_000
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number))$|I[dD]$")
 
 
 def find_leaks(label: Guess, regresses: bool, columns: list[Guess]) -> dict[str, str]:
@@ -35,6 +41,26 @@ def find_leaks(label: Guess, regresses: bool, columns: list[Guess]) -> dict[str,
         formula = f"gives the label away: {label.name!r} can be computed from {' and '.join(map(repr, terms))}"
         leaks |= dict.fromkeys(terms, formula)
     return leaks
+
+
+def find_entity_key(label: Guess, regresses: bool, columns: list[Guess]) -> str | None:
+    """The column, such as a customer's id, whose rows are nearly equal and share their label."""
+    order = np.random.default_rng(0).permutation(np.flatnonzero(mask(label.text.is_valid())))[:_KEY_SAMPLE_ROWS]
+
+    def values(column: Guess, as_numbers: bool) -> Values:
+        cells = pa.array(column.numbers, from_pandas=True) if as_numbers else column.text
+        return Values.of(column.name, cells.take(order), not as_numbers and column.type != "text")
+
+    labels = [values(label, regresses)]
+    features = [values(each, each.type == "number" and not each.width) for each in columns if not each.unfit]
+    for column in sorted(columns, key=lambda each: not _ID_NAME.search(each.name)):
+        key, others = values(column, False), [each for each in features if each.name != column.name]
+        # A measurement, such as an income, may tell customers apart too. The run finds that by itself.
+        may_be_key = column.type != "number" or _ID_NAME.search(column.name)
+        # An id with many rows, such as a shop's, is likelier to be a feature.
+        if may_be_key and names_entities(key, others if key.distinct > len(order) / 20 else features, labels):
+            return column.name
+    return None
 
 
 def _codes(text: pa.Array) -> np.ndarray:

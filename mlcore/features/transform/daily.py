@@ -53,7 +53,9 @@ class _Part:
         """A day has the same examples as a test day, an eval day and a training day."""
         by_hash = splits.rule.kind == "hash" and self.partition.role == "data"
         wild = [(each.column, each.below, each.above) for each in splits.rule.wild_labels]
-        return fingerprint(analysis_id, self.partition.key, self.days, self.split if by_hash else None, wild)
+        return fingerprint(
+            analysis_id, self.partition.key, self.days, by_hash and (self.split, splits.rule.grouping), wild
+        )
 
 
 @dataclass(frozen=True)

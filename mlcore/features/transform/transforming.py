@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mlcore.config import Pipeline
 from mlcore.data.beam import run_each
-from mlcore.data.columns.declared import BUCKET, NAIVE, SCALE, TARGET
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
 from mlcore.data.ingest.pieces import Piece, as_lists
 from mlcore.data.ingest.splits import Splits
 from mlcore.errors import DataError
@@ -33,7 +33,6 @@ from mlcore.tasks import task_class, task_of
 from mlcore.tasks.base import LabelTally
 
 log = logging.getLogger(__name__)
-_MOST_REPEATS, _ENOUGH_DISTINCT = 3, 100_000
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,6 @@ def assembled(
     highest = {name: max(each.highest[name] for each in trained_on) for name in trained_on[0].highest}
     dropped = sum(each.dropped + each.bad_rows for each in splits.partitions)
     dropped += sum(each.unlabelled for _, each in pieces)
-    notes = [*notes, *_on_repeats(splits, rows["test"])]
     for note in notes:
         log.info("transform: %s", note)
     log.info("transform: %s", ", ".join(f"{count:,} {split}" for split, count in rows.items()))
@@ -190,21 +188,6 @@ def apply_graph(
         if described and tallied:
             report["summary"] = summary_of(table, encoder.inputs, outputs, described, list(tallied.classes))
     return Applied(**report).model_dump(mode="json")
-
-
-def _on_repeats(splits: Splits, rows: int) -> list[str]:
-    rule, hashes = splits.rule, set()
-    if rule.kind != "hash" or rule.key or "test" in rule.ready_made:
-        return []
-    for piece in splits.pieces("test"):
-        hashes.update(piece.read()[BUCKET].to_pylist())
-        if len(hashes) >= min(rows / _MOST_REPEATS, _ENOUGH_DISTINCT):
-            return []
-    long_ids = " If they have a long one already, set `split.hash_version: 2`." if rule.hash_version == 1 else ""
-    return [
-        f"Only {len(hashes):,} of the {rows:,} test rows differ from each other. Equal rows share a split, which skews "
-        f"the model and its scores. If they are separate events, add a column with an id to the files.{long_ids}"
-    ]
 
 
 def require_examples(rule: SplitRule, counts: Mapping[SplitName, int]) -> None:

@@ -123,12 +123,3 @@ def test_a_vocabulary_file_replaces_what_the_data_holds(output):
 
 def test_text_is_padded_and_cut(output):
     assert transformed(output, "note", ["BON inconnu", "bon tres bon tres", ""]) == [[1, 0, -1], [1, 2, 1], [-1] * 3]
-
-
-def test_a_hash_split_of_repeated_rows_is_pointed_out(tmp_path):
-    def repeated(day):
-        return sales(day).round({"size": 0})[["size", "sold"]]
-
-    project = write_project(tmp_path, repeated, features={"size": "number"}, split={"eval": 0.2, "test": 0.2})
-    (note,) = run_to(project, "transform").output("transform", Transformed).value.notes
-    assert "test rows differ from each other" in note
