@@ -1,13 +1,19 @@
-"""Runs one command, streams its output line by line, and sees to it that it does not outlive its parent."""
+"""The one way to start a process: its output arrives line by line, and it does not outlive its parent."""
 
+import multiprocessing
 import os
 import selectors
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
 
-from mlcore.errors import ConfigError
+from mlcore.environment import exit_process, set_up_process
+from mlcore.errors import ConfigError, MlcoreError
+from mlcore.records.run import Failure
 
 OnLine = Callable[[str], None]
 
@@ -35,7 +41,14 @@ class Process:
     `on_line` gets each line of its stdout and stderr, in the thread that waits. `env` is added to this process's own.
     """
 
-    def __init__(self, command: Sequence[str], *, on_line: OnLine, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        on_line: OnLine,
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
         try:
             self._child = subprocess.Popen(
                 command,
@@ -43,6 +56,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+                pass_fds=pass_fds,
             )
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise ConfigError(
@@ -57,7 +71,7 @@ class Process:
         )
         assert self._child.stdout
         self._output = self._child.stdout
-        self._on_line = on_line
+        self.on_line = on_line
         self._partial = b""
         self.last_line = ""
 
@@ -89,6 +103,12 @@ class Process:
             self._partial = b""
         return status
 
+    def describe_ending(self) -> str:
+        """How the command ended, as the rest of a sentence."""
+        status = self._child.returncode
+        last = f" Its last line: {self.last_line}" if status > 0 and self.last_line else ""
+        return f"{describe_exit(status)}.{last}"
+
     def cancel(self) -> None:
         """End the command if it still runs. Safe in a signal handler, from another thread, and more than once."""
         self._child.terminate()
@@ -116,18 +136,73 @@ class Process:
         for line in lines:
             text = line.decode(errors="replace").rstrip("\r")
             self.last_line = text.strip() or self.last_line
-            self._on_line(text)
-
-
-def labelled(on_line: OnLine, worker: int) -> OnLine:
-    """Marks the lines of every worker but the chief."""
-    return on_line if worker == 0 else lambda line: on_line(f"[worker {worker}] {line}")
+            self.on_line(text)
 
 
 def describe_exit(status: int) -> str:
-    """How a process ended, as the rest of a sentence."""
     if status >= 0:
         return f"ended with exit status {status}"
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
     hint = ", as happens when memory runs out" if name == "SIGKILL" else ""
     return f"was killed by {name}{hint}"
+
+
+class Interpreter:
+    """A new Python process that calls functions, one at a time, and keeps its imports between them.
+
+    It is no fork, so it works after TensorFlow has been used, and `env` can choose another Keras for it.
+    """
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            command = [sys.executable, "-m", __name__, str(theirs.fileno())]
+            self._process = Process(command, on_line=print, env=env, pass_fds=[theirs.fileno()])
+
+    def call(self, on_line: OnLine, function: Callable[..., object], *arguments: object) -> None:
+        """Begin a call. The function, its arguments and its result are pickled."""
+        self._process.on_line = on_line
+        with suppress(ConnectionError):  # `result` tells how the process died.
+            self._pipe.send((function, arguments))
+
+    def is_done(self, seconds: float = _POLL_SECONDS) -> bool:
+        """Whether the call has returned or the process has died. Passes on the output of up to `seconds`."""
+        return self._pipe.poll() or self._process.poll(seconds) is not None
+
+    def result(self, name: str) -> Any:
+        """Wait for what the function returns, or raise its `MlcoreError`. `name` stands for the process in an error."""
+        while not self.is_done():
+            pass
+        # The last lines, which were written just before the answer.
+        self._process.poll(0)
+        with suppress(EOFError, ConnectionError):
+            if self._pipe.poll():
+                value, failure = self._pipe.recv()
+                if failure:
+                    raise failure.as_error()
+                return value
+        self._process.wait()
+        raise MlcoreError(f"{name} {self._process.describe_ending()}")
+
+    def close(self) -> None:
+        self._process.close()
+        self._pipe.close()
+
+
+def _answer_calls(pipe: Connection) -> None:
+    # Ctrl-C reaches the whole process group. The parent passes it on as SIGTERM, so that it comes only once.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    set_up_process()
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            function, arguments = pipe.recv()
+            try:
+                pipe.send((function(*arguments), None))
+            except MlcoreError as error:
+                pipe.send((None, Failure.of(error)))
+    exit_process(0)
+
+
+if __name__ == "__main__":
+    _answer_calls(Connection(int(sys.argv[1])))

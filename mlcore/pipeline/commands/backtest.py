@@ -55,16 +55,25 @@ def backtest(variants: Sequence[Variant], days: Sequence[dt.date], jobs: int = 1
     """Variants take turns in one scratch store. They share its outputs, and each starts with an empty registry."""
     if not all(each.config.has_days for each in variants):
         raise ConfigError("A backtest needs rows that have days: put `{date}` in data.path, or set data.time_column.")
-    # Or the first variant would be charged for the imports.
-    if jobs == 1:
-        import_libraries()
     costs: dict[tuple[str, str], float] = {}
     variables = {name: value for each in variants for name, value in connection_variables(each.config).items()}
     with (
         tempfile.TemporaryDirectory(prefix="mlcore-backtest-") as root,
-        workers_for(jobs, variables, import_libraries) as workers,
+        workers_for(jobs, variables) as workers,
     ):
+        _import_ahead(workers)
         return compare([_replay(each, _in_scratch(each.config, root), days, costs, workers) for each in variants])
+
+
+def _import_ahead(workers: Workers | None) -> None:
+    """Or the first variant would be charged for the imports."""
+    if workers is None:
+        import_libraries()
+        return
+    for number in range(workers.count):
+        workers.start(number, "backtest", import_libraries)
+    while workers.running:
+        workers.next_answer()
 
 
 def _in_scratch(config: Pipeline, root: str) -> Pipeline:

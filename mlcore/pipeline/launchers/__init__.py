@@ -6,7 +6,7 @@ from mlcore.config import Pipeline
 from mlcore.data.sources.connections import connection_variables
 from mlcore.pipeline.launchers.job import Job
 from mlcore.pipeline.launchers.launcher import TRAINING_STAGES, JobRequest, is_worker
-from mlcore.processes import OnLine, Process, describe_exit
+from mlcore.processes import OnLine
 from mlcore.runs.run import BaseRun
 
 
@@ -36,4 +36,4 @@ def runs_elsewhere(config: Pipeline, stage: str) -> bool:
     return settings.remote or needs_devices or settings.python is not None
 
 
-__all__ = ["Job", "Process", "describe_exit", "runs_elsewhere", "start"]
+__all__ = ["Job", "runs_elsewhere", "start"]

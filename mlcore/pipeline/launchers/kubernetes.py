@@ -10,7 +10,6 @@ from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline.launchers.kubernetes_api import Namespace
 from mlcore.pipeline.launchers.kubernetes_job import INDEX, Manifest, job_manifest, job_name, owned_manifests
 from mlcore.pipeline.launchers.launcher import LABEL, Ending, JobRequest
-from mlcore.processes import labelled
 
 # Kubernetes tries these again forever. A pod that waits for a node or a quota is not stuck.
 _STUCK_REASONS = ("ErrImage", "ImagePullBackOff", "InvalidImageName", "CreateContainer", "FailedCreate")
@@ -110,7 +109,7 @@ class KubernetesLauncher:
         for stamp, _, line in (each.partition(" ") for each in text.split("\n")[:-1]):
             if stamp > seen:
                 self._logged_until[name] = stamp
-                labelled(self._request.on_line, _index(pod))(line)
+                self._request.on_line(f"[worker {_index(pod)}] {line}" if _index(pod) else line)
 
     def _stuck_reason(self, pods: list[Manifest]) -> str | None:
         """Logs why pods are not running yet. Returns one that has lasted too long."""

@@ -3,7 +3,7 @@
 import sys
 
 from mlcore.pipeline.launchers.launcher import Ending, JobRequest, stage_command
-from mlcore.processes import Process, describe_exit
+from mlcore.processes import Process
 
 
 class LocalLauncher:
@@ -21,9 +21,7 @@ class LocalLauncher:
         return False
 
     def follow(self) -> Ending:
-        status = self._process.wait()
-        last = f" Its last line: {self._process.last_line}" if status > 0 and self._process.last_line else ""
-        return Ending(status == 0, f"{describe_exit(status)}.{last}")
+        return Ending(self._process.wait() == 0, self._process.describe_ending())
 
     def cancel(self) -> None:
         self._process.cancel()

@@ -15,7 +15,7 @@ from mlcore.config import Pipeline, load_config
 from mlcore.data.sources.partitions import find_partitions, has_arrived
 from mlcore.errors import MlcoreError
 from mlcore.evaluation.wording import figure
-from mlcore.pipeline.launchers import Process
+from mlcore.processes import Process
 from mlcore_airflow.local.api import Api
 from mlcore_airflow.local.server import LocalAirflow
 

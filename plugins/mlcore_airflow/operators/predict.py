@@ -8,7 +8,7 @@ from typing import Any
 from airflow.sdk import Context
 
 from mlcore.errors import ConfigError, DataError, MlcoreError
-from mlcore.pipeline.launchers import Process, describe_exit
+from mlcore.processes import Process
 from mlcore.registry.log import Registry
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.assets import live_model
@@ -84,7 +84,7 @@ class PredictOperator(PipelineOperator):
             self._process = Process(command, on_line=self.log_line, env=environment)
             if status := self._process.wait():
                 error = _ERROR_OF_STATUS.get(status, MlcoreError)
-                raise error(f"mlcore predict {describe_exit(status)}. {self._process.last_line}")
+                raise error(f"mlcore predict {self._process.describe_ending()}")
         return options
 
     def _promoted_version(self, context: Context) -> Any:

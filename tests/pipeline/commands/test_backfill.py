@@ -17,6 +17,7 @@ from mlcore.pipeline.commands.backfill.workers import workers_for
 from mlcore.records.run import Failure
 from mlcore.registry.log import Registry
 from mlcore.storage.workspace import Workspace
+from tests.hosts import descendants
 from tests.pipelines import days_ago, sales, write_day, write_project
 
 DAYS = [days_ago(age) for age in (3, 2, 1, 0)]
@@ -26,11 +27,10 @@ SETTINGS = {"model": {"type": "network", "hidden_units": [8]}, "train": {"epochs
 class FarAhead:
     """Workers in this process that always end the call for the latest day first."""
 
+    count = 3
+
     def __init__(self):
         self.running = {}
-
-    def __len__(self):
-        return 3
 
     def start(self, key, label, function, *arguments):
         self.running[key] = function, arguments
@@ -72,14 +72,14 @@ def test_warm_starts_continue_the_day_before_however_far_ahead_the_workers_are(t
 
 
 def test_a_worker_that_dies_fails_its_own_call_only():
+    before = set(descendants())
     with workers_for(2, {"GIVEN": "yes"}) as workers:
         workers.start("dies", "", signal.raise_signal, signal.SIGKILL)
         assert "killed by SIGKILL" in workers.next_answer()[1].message
         workers.start("lives", "", os.getenv, "GIVEN")
         assert workers.next_answer() == ("lives", "yes")
         workers.start("is stopped", "", time.sleep, 600)
-        (process,) = (each.process for each in workers.running.values())
-    assert not process.is_alive()
+    assert set(descendants()) <= before
 
 
 def as_in_a_terminal():
@@ -96,7 +96,7 @@ def test_two_jobs_can_be_interrupted_and_then_record_what_one_does(tmp_path):
         command, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=as_in_a_terminal
     ) as first:
         next(line for line in first.stderr if line.startswith(f"[{DAYS[0]}] validate: reading"))
-        workers = [each for each in psutil.Process(first.pid).children() if "spawn_main" in " ".join(each.cmdline())]
+        workers = [each for each in psutil.Process(first.pid).children() if "mlcore.processes" in each.cmdline()]
         os.killpg(first.pid, signal.SIGINT)
         assert "Traceback" not in first.stderr.read()
     assert first.returncode == 130 and workers and not any(each.is_running() for each in workers)

@@ -2,13 +2,15 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from mlcore import processes as process
-from mlcore.errors import ConfigError
-from mlcore.pipeline.launchers import Process, describe_exit
+from mlcore.errors import ConfigError, MlcoreError
+from mlcore.pipeline.stages.plan import parse_date
+from mlcore.processes import Interpreter, Process
 from tests.hosts import descendants, is_running, until
 
 
@@ -70,7 +72,7 @@ def test_a_process_left_behind_with_the_pipe_does_not_hold_up_the_wait():
 
 
 def test_nothing_outlives_a_parent_that_is_killed_outright():
-    relay = "import sys; from mlcore.pipeline.launchers import Process; Process(sys.argv[1:], on_line=print).wait()"
+    relay = "import sys; from mlcore.processes import Process; Process(sys.argv[1:], on_line=print).wait()"
     python = [sys.executable, "-u", "-c", relay]
     with subprocess.Popen([*python, *python, "sh", "-c", "echo up; exec sleep 600"], stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline() == b"up\n"
@@ -86,7 +88,30 @@ def test_a_missing_interpreter_is_a_wrong_setting():
 
 
 @pytest.mark.parametrize(
-    ("status", "words"), [(2, "status 2"), (-9, "SIGKILL, as"), (-11, "SIGSEGV"), (-40, "signal 40")]
+    ("script", "words"),
+    [
+        ("echo Bad; exit 2", "status 2. Its last line: Bad"),
+        ("kill -9 $$", "SIGKILL, as"),
+        ("kill -15 $$", "SIGTERM."),
+        ("kill -40 $$", "signal 40"),
+    ],
 )
-def test_an_exit_is_described(status, words):
-    assert words in describe_exit(status)
+def test_an_exit_is_described(script, words):
+    command, _ = shell(script)
+    command.wait()
+    assert words in command.describe_ending()
+
+
+def test_an_interpreter_gives_each_call_its_own_output_result_and_error():
+    first, second = [], []
+    with closing(Interpreter({"GIVEN": "yes"})) as interpreter:
+        interpreter.call(first.append, print, "one")
+        assert interpreter.result("It") is None
+        interpreter.call(second.append, parse_date, "soon")
+        with pytest.raises(ConfigError, match="'soon' is not a date"):
+            interpreter.result("It")
+        interpreter.call(second.append, os.getenv, "GIVEN")
+        assert (interpreter.result("It"), first, second) == ("yes", ["one"], [])
+        interpreter.call(second.append, divmod, 1, 0)
+        with pytest.raises(MlcoreError, match=r"It ended with exit status 1.*ZeroDivisionError"):
+            interpreter.result("It")

@@ -12,7 +12,6 @@ from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline import launchers
 from mlcore.pipeline.launchers import job as jobs
 from mlcore.pipeline.launchers import vertex as launcher
-from mlcore.pipeline.launchers import vertex_api
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.run import Failure
 from mlcore.vertex_client import EMULATOR_VARIABLE
@@ -179,7 +178,7 @@ def test_a_short_outage_of_the_api_is_ridden_out(on_vertex, vertex):
 
 
 def test_a_long_outage_leaves_the_job_running_for_the_retry(held, vertex, tmp_path, monkeypatch):
-    monkeypatch.setattr(vertex_api, "_READ_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(launcher, "_READ_RETRY_SECONDS", 0.01)
     job = start(held)
     vertex.faults += [503] * 100
     with pytest.raises(MlcoreError, match="Cannot read") as failure:

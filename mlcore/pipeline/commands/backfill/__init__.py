@@ -113,7 +113,7 @@ def _in_parallel(steps: _Range, days: Sequence[dt.date], workers: Workers) -> Ge
     waiting, done = list(days), {(name, day) for day in steps.monitored_only for name in ("prepare", "train")}
 
     def next_step() -> tuple[str, dt.date] | None:
-        ahead = [day for day in waiting if day not in steps.monitored_only][: 2 * len(workers)]
+        ahead = [day for day in waiting if day not in steps.monitored_only][: 2 * workers.count]
         # The two kinds that go one at a time come first.
         ready = [
             *[("finish", waiting[0])] * (("train", waiting[0]) in done),
@@ -124,7 +124,7 @@ def _in_parallel(steps: _Range, days: Sequence[dt.date], workers: Workers) -> Ge
 
     try:
         while waiting:
-            while len(workers.running) < len(workers) and (step := next_step()):
+            while len(workers.running) < workers.count and (step := next_step()):
                 name, day = step
                 workers.start(step, str(day), getattr(steps, name), day, *[transform] * (name == "prepare"))
             step, answer = workers.next_answer()
