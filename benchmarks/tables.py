@@ -17,12 +17,12 @@ from sklearn import metrics
 import mlcore
 from benchmarks.table_sets import GENERATED, TABLES, TUNED, UNSEEN, Table
 from mlcore.data.columns.declared import TARGET
-from mlcore.evaluation.targets import encode_targets
 from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Exported, Selected
 from mlcore.serving.export.client import load_model
+from mlcore.tasks import task_of
 
 Splits = dict[str, pd.DataFrame]
 
@@ -101,7 +101,7 @@ def mlcore_error(table: Table, seed: int, overrides: list[str]) -> tuple[float, 
         rows = pa.concat_tables(labelled(run, "test"))
         assert rows.num_rows == len(splits["test"]), "The peers are scored on every test row."
         assert table.task == "regression" or model.spec.label.classes == classes
-        truth = encode_targets(rows[TARGET], model.spec.label)
+        truth = task_of(model.spec.label).targets(rows[TARGET])
         members = run.output("select", Selected).value.checkpoint.members
         return error(table.task, truth, model.outputs(rows)), " ".join(f"{each.weight:.2f}" for each in members)
 

@@ -38,9 +38,9 @@ def groups_of_blocks(blocks: np.ndarray, distinct: np.ndarray) -> np.ndarray:
 
 def resampled(metric: Metric, sums: Sequence[np.ndarray]) -> np.ndarray:
     """The metric in each resample of the groups that have these sums. Every model and metric gets the same ones."""
-    counts = _poisson_counts()[:, : len(sums[0])]
+    counts = _poisson_counts()[:, : len(sums[0])].astype(sums[0].dtype, copy=False)
     with np.errstate(all="ignore"):
-        return metric.formula(*(np.tensordot(counts, each, 1) for each in sums))
+        return metric.formula(*(np.tensordot(counts, each, 1) for each in sums)).astype(np.float64)
 
 
 def resampled_user_metric(scored: Scored, name: str, groups: np.ndarray) -> np.ndarray:
@@ -82,4 +82,4 @@ def _margin(samples: np.ndarray, factor: float) -> float | None:
 
 @functools.cache
 def _poisson_counts() -> np.ndarray:
-    return np.random.default_rng(1).poisson(1.0, (RESAMPLES, GROUPS)).astype(np.float64)
+    return np.random.default_rng(1).poisson(1.0, (RESAMPLES, GROUPS)).astype(np.float32)

@@ -14,7 +14,7 @@ _MOST_APART = 0.25
 def missed_by_both(candidate: Scored, other: Scored) -> np.ndarray:
     """For each row, whether both models miss a numeric label several times as far as they miss any other."""
     missed = np.zeros(len(candidate), bool)
-    if candidate.classifies:
+    if not candidate.task.estimates_values:
         return missed
     targets = candidate.by_label(candidate.targets)
     ours, theirs = (np.nan_to_num(np.abs(each.by_label(each.outputs) - targets)) for each in (candidate, other))

@@ -59,18 +59,20 @@ def fault_in_scores(on_training: tuple[Scored, Scored], on_test: Evidence) -> st
     comparison = pair.compare(metric, "min", gate.confidence)
     if comparison.is_worse(by=checks.tolerance(comparison, gate)):
         return f"It is worse than the held-out model on the test rows: {against(comparison)}."
-    return _disagreement(*on_training, metric_value(test.baseline, "rmse") if not test.baseline.classifies else None)
+    return _disagreement(*on_training, test.baseline)
 
 
-def _disagreement(refitted: Scored, held_out: Scored, test_error: float | None) -> str | None:
+def _disagreement(refitted: Scored, held_out: Scored, held_out_on_test: Scored) -> str | None:
     """On rows that both have trained on. On the others they should differ."""
-    if refitted.classifies:
+    if refitted.task.classifies:
         change = float(np.abs(refitted.likelihood - held_out.likelihood).mean())
         is_great, what = change > _MOST_PROBABILITY_CHANGE, "probabilities"
-    else:
+    elif refitted.task.estimates_values:
         change = float(np.sqrt(np.mean(np.square(refitted.outputs - held_out.outputs, dtype=np.float64))))
-        error = max(test_error or 0, metric_value(held_out, "rmse") or 0)
+        error = max(metric_value(each, "rmse") or 0 for each in (held_out, held_out_on_test))
         is_great, what = change > _MOST_ERRORS_APART * error, "predictions"
+    else:
+        return None
     if is_great:
         return f"It disagrees with the held-out model: their {what} for training rows lie {figure(change)} apart."
     return None

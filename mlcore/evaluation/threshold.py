@@ -10,6 +10,7 @@ from mlcore.config.gate import ThresholdTarget
 from mlcore.errors import DataError
 from mlcore.evaluation.wording import figure
 from mlcore.records.data import SplitName, SplitRule
+from mlcore.tasks import task_class
 from mlcore.tasks.binary import class_weights_by_score
 from mlcore.tasks.scored import Scored
 
@@ -23,7 +24,7 @@ def threshold_for(config: Pipeline, rule: SplitRule, score: Callable[[SplitName]
     """The threshold to export. `score` gives the model's scores on a split, and is called only if they are needed."""
     if isinstance(config.threshold, float):
         return config.threshold
-    if config.task != "binary":
+    if "threshold" not in task_class(config.task).settings:
         return DEFAULT_THRESHOLD
     scored = score("eval" if rule.has_eval else "train")
     if config.threshold is None and rule.has_eval and not _has_positives(scored):

@@ -10,9 +10,7 @@ from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.metrics import metric_names
 from mlcore.evaluation.slices import ValueCounts
 from mlcore.evaluation.sums import Pair
-from mlcore.records.model import LabelSpec
 from mlcore.records.monitoring import MonitoredDay, SliceScore
-from mlcore.tasks import task_of
 from mlcore.validation.limits import DEVIATIONS, quantile_distance, stands_apart
 
 _ONE_SIDED = 0.975
@@ -52,10 +50,6 @@ def prediction_figures(outputs: np.ndarray, earlier: Sequence[MonitoredDay]) -> 
         "drift": min(quantile_distance(today, day) for day in days),
         "drifted": stands_apart(today, days, quantile_distance, _DRIFT_FLOOR, 1, chance),
     }
-
-
-def summarised(outputs: np.ndarray, task: str) -> np.ndarray:
-    return task_of(LabelSpec(task=task, names=[])).summary(outputs)
 
 
 def _slices(evidence: Evidence, metric: str) -> list[SliceScore]:

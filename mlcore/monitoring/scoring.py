@@ -31,7 +31,7 @@ from mlcore.features.pretrained.cache import Cache
 from mlcore.features.pretrained.embedding import embedded
 from mlcore.learners.labelled import labelled
 from mlcore.learners.trained_on import version_digests
-from mlcore.monitoring.figures import labelled_figures, prediction_figures, summarised
+from mlcore.monitoring.figures import labelled_figures, prediction_figures
 from mlcore.records.data import Partition, SplitRule
 from mlcore.records.model import ModelSpec
 from mlcore.records.monitoring import MonitoredDay
@@ -39,6 +39,7 @@ from mlcore.records.registry import Version
 from mlcore.registry.targets.serving_folder import model_location
 from mlcore.runs.run import Run
 from mlcore.serving.export.client import load_model
+from mlcore.tasks import task_of
 from mlcore.validation.repeats import repeats
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class _Recording:
         return named
 
     def _kept(self, outputs: np.ndarray) -> np.ndarray:
-        self.seen.append(summarised(outputs, self.spec.label.task))
+        self.seen.append(task_of(self.spec.label).summary(outputs))
         return outputs
 
 

@@ -48,6 +48,8 @@ class Task(ABC):
     """The top-level settings that only some tasks have."""
     classifies: ClassVar[bool] = False
     """Whether a target is the index of one class, and the outputs are the classes' probabilities."""
+    estimates_values: ClassVar[bool] = False
+    """Whether the outputs estimate numbers of any size, so that a few wild ones can outweigh the rest in `rmse`."""
     has_windows: ClassVar[bool] = False
     """Whether an example is a window of a series, and not one row."""
     blend_prior: ClassVar[float] = 0

@@ -103,7 +103,6 @@ class Forecast(Regression):
         assert config.forecast
         fields = {
             "shape": [config.forecast.horizon, len(config.label)],
-            "never_negative": (np.min([each.lowest for each in tallies], axis=0) >= 0).tolist(),
             "point": config.forecast.point,
             "quantiles": config.forecast.quantiles,
         }

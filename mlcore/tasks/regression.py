@@ -31,9 +31,8 @@ def error_terms(scored: Scored, outputs: np.ndarray | None, power: int = 1) -> l
 
 def _r2_terms(scored: Scored) -> list[np.ndarray]:
     targets = scored.by_label(scored.targets)
-    # Centred, so that the variance of large values does not drown in rounding.
-    centre = scored.label_means() if scored.centre is None else np.array(scored.centre)
-    centred = np.where(np.isfinite(targets), targets - centre, 0)
+    # Centred, so that the variance of large values does not drown in rounding. Every piece has the training mean.
+    centred = np.where(np.isfinite(targets), targets - (scored.label.mean or 0), 0)
     return [*error_terms(scored, scored.outputs, 2), centred.sum(axis=1), (centred**2).sum(axis=1)]
 
 
@@ -45,6 +44,7 @@ def _r2(errors: np.ndarray, counts: np.ndarray, sums: np.ndarray, squares: np.nd
 class Regression(Task):
     label_type = "number"
     loss_metric = "rmse"
+    estimates_values = True
     metrics = {
         "rmse": Metric(
             "min", lambda scored: error_terms(scored, scored.outputs, 2), lambda *sums: np.sqrt(mean_over_labels(*sums))

@@ -80,10 +80,6 @@ class Scored:
         steps = self.label.shape[0] if len(self.label.shape) == 2 else 1
         return np.asarray(values, np.float64).reshape(len(self), steps, len(self.label.names))
 
-    @property
-    def centre(self) -> list[float]:
-        return self.label.mean or [0]
-
     def take(self, rows: np.ndarray | slice) -> Self:
         """The rows at these indices, or under this mask."""
         return replace(self, **{name: getattr(self, name)[rows] for name in self._arrays})

@@ -6,10 +6,10 @@ from mlcore.data.columns.declared import SCALE, TARGET
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names, gate_metric
 from mlcore.evaluation.metrics import compute_metrics
-from mlcore.evaluation.scored import Scored
 from mlcore.records.model import LabelSpec
 from mlcore.serving.export.bands import fit_band_factors
 from mlcore.tasks import task_of
+from mlcore.tasks.scored import Scored
 from tests.series import Parsed, counting, lists, settings_of
 
 LABEL = LabelSpec(task="forecast", names=["y"], shape=[2, 1], quantiles=[0.1, 0.9])

@@ -6,6 +6,7 @@ from typing import Literal
 from mlcore.config import Pipeline
 from mlcore.config.features import Feature, FeatureType
 from mlcore.records.base import Record
+from mlcore.tasks import task_class
 
 DAY = "__mlcore_day"
 """date32: the day that the row belongs to, or null."""
@@ -66,7 +67,7 @@ def name_in_file(name: str) -> str:
 
 def columns_of(config: Pipeline) -> list[Column]:
     """Every column that the pipeline reads, once. A column with two uses takes the type of the first."""
-    label_type: FeatureType = "category" if config.classifies else "number"
+    label_type = task_class(config.task).label_type
     others: list[tuple[str | None, FeatureType]] = [
         (config.weight, "number"),
         (config.data.time_column, "timestamp"),

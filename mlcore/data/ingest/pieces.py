@@ -14,6 +14,7 @@ from mlcore.data.columns.declared import TARGET, columns_of
 from mlcore.data.ingest.split_rules import day_range, in_split, regrouped
 from mlcore.records.data import ParsedPartition, SplitName, SplitRule
 from mlcore.storage import Location, locate
+from mlcore.tasks import task_class
 
 _PIECE_ROWS = 250_000
 _PIECE_CELLS = 8_000_000
@@ -43,10 +44,7 @@ class Rows:
         table = table.combine_chunks()
         if self.config.derives_label:
             return table
-        if self.config.classifies:
-            return table.append_column(TARGET, table[self.config.label[0]])
-        values = np.stack([table[name].to_numpy() for name in self.config.label], axis=1)
-        return table.append_column(TARGET, as_lists(values))
+        return table.append_column(TARGET, task_class(self.config.task).target_column(self.config, table))
 
 
 def rows_of(

@@ -13,15 +13,15 @@ TOP_VALUES = 200
 
 class ProfileSettings(Record):
     columns: list[Column]
-    binary: bool
-    """Whether the label has two classes, so that the spellings of true count as one."""
+    task: str
+    """It says which spellings of a label count as one."""
     listed_values: int
     """How many of a category's values TFDV lists. A schema's domain is checked against that list."""
 
     @classmethod
     def of(cls, config: Pipeline) -> Self:
         listed = 1000 if config.validation.schema_file else TOP_VALUES
-        return cls(columns=columns_of(config), binary=config.task == "binary", listed_values=listed)
+        return cls(columns=columns_of(config), task=config.task, listed_values=listed)
 
 
 class ColumnProfile(Record):

@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from mlcore.data.columns import values_of
 from mlcore.data.columns.declared import Column
-from mlcore.data.columns.labels import is_positive
 from mlcore.data.hashing import cell_hashes
 from mlcore.data.ingest.correlations import correlations, paired_columns, rank_signal, value_signals
 from mlcore.data.ingest.profiles import TOP_VALUES, ColumnProfile, Profile, ProfileSettings
 from mlcore.data.ingest.row_likeness import alike_pairs, checksum
 from mlcore.data.ingest.value_counts import ValueCounts
 from mlcore.environment import heavy_imports
+from mlcore.tasks import task_class
 
 with heavy_imports():
     from tensorflow_data_validation.statistics.generators.basic_stats_generator import BasicStatsGenerator
@@ -179,8 +179,7 @@ class Profiler:
         return ColumnProfile(present=present, sampled=sampled, whole=column.name not in tally.fractional, **figures)
 
     def _spelled(self, column: Column, value: str) -> str:
-        truth = is_positive(value, None) if self._settings.binary and column.role == "label" else None
-        return value if truth is None else str(int(truth))
+        return task_class(self._settings.task).spelling(value) if column.role == "label" else value
 
 
 def _usable(array: pa.Array) -> pa.Array:

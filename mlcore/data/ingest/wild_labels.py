@@ -17,6 +17,7 @@ from mlcore.data.columns.declared import DAY, columns_of
 from mlcore.data.ingest.split_rules import on_days
 from mlcore.data.ingest.splits import Splits
 from mlcore.records.data import WildLabels
+from mlcore.tasks import task_class
 
 _FEWEST_USUAL = 20
 _GAP, _ALWAYS_FEW, _MOST_SHARE = 10, 3, 0.005
@@ -30,7 +31,7 @@ _PLACEHOLDER = re.compile(r"(-?9{4,}|-999)(\.9+)?")
 def screened(splits: Splits) -> Splits:
     """The same splits, without the wild labels that their partitions hold."""
     config = splits.config
-    if config.classifies or config.split.keep_wild_labels:
+    if not task_class(config.task).estimates_values or config.split.keep_wild_labels:
         return splits
     single = [each for each in columns_of(config) if not each.shape]
     # A label that user code derives is not known yet, so the numbers that it is made from stand for it.

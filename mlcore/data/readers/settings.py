@@ -6,11 +6,9 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.config.data import Csv
 from mlcore.data.columns.declared import MISSING_MARKERS, Column, columns_of, name_in_file
-from mlcore.data.columns.labels import is_positive
 from mlcore.records.base import Record
 from mlcore.runs.usercode import UserCode
-
-_LIKELY_CLASSES = ("na", "none", "nil", "-", "--", ".")
+from mlcore.tasks import task_class
 
 
 class UserReader(Record):
@@ -59,15 +57,15 @@ class ParseSettings(Record):
 
 def parse_settings(config: Pipeline, code: Mapping[str, UserCode]) -> ParseSettings:
     """How a run reads its files. `code` holds the plan's modules, by reference."""
-    forecasts = config.task == "forecast"
+    task = task_class(config.task)
     return ParseSettings(
         columns=columns_of(config),
-        keeps_unlabelled=forecasts,
-        label_markers=_label_markers(config),
+        keeps_unlabelled=task.has_windows,
+        label_markers=[marker for marker in MISSING_MARKERS if task.means_no_label(config, marker)],
         weight=config.weight,
         time_column=config.data.time_column,
         timezone=config.schedule.timezone if config.data.time_column else "UTC",
-        requires_time=forecasts or not config.data.dated,
+        requires_time=task.has_windows or not config.data.dated,
         by_hash=config.splits_by_hash,
         hash_key=config.split.key,
         where=config.data.where,
@@ -91,15 +89,3 @@ def _file_settings(config: Pipeline, code: Mapping[str, UserCode]) -> dict[str, 
         module = module.model_copy(update={"reference": module.reference.rpartition("/")[2]})
         reader = UserReader(code=module, function=function, digest=module.digest())
     return {"csv": data.csv, "header": data.columns, "reader": reader, "refuses_bad_rows": data.max_bad_rows == 0}
-
-
-def _label_markers(config: Pipeline) -> list[str]:
-    """Markers that may well be a class, such as the region NA or the severity None, stay one."""
-    if config.task == "multiclass":
-        return [marker for marker in MISSING_MARKERS if marker not in _LIKELY_CLASSES]
-    if config.task != "binary":
-        return []
-    positive = config.positive_label
-    if positive is None or is_positive(positive, None) is not None:
-        return list(MISSING_MARKERS)
-    return [marker for marker in MISSING_MARKERS if marker not in (positive.lower(), "none", "-")]

@@ -14,6 +14,7 @@ from mlcore.features.transform.graph import with_derived_label
 from mlcore.learners.tfx.schema import value_types
 from mlcore.records.model import LabelSpec
 from mlcore.storage import locate
+from mlcore.tasks import task_class
 
 with heavy_imports():
     import tensorflow_transform as tft
@@ -55,7 +56,7 @@ def with_label(table: pa.Table, outputs: pa.RecordBatch, label: LabelSpec) -> tu
     columns = [single_values(outputs.column(name)) for name in label.names]
     if any(each is None for each in columns):
         raise UserCodeError(f"preprocessing_fn returns several values a row for the label {label.names}. Return one.")
-    if label.task not in ("binary", "multiclass"):
+    if not task_class(label.task).classifies:
         return with_derived_label(table, np.stack([_numbers(each) for each in columns], axis=1))
     (column,) = columns
     assert column is not None

@@ -15,6 +15,7 @@ from mlcore.errors import ConfigError, DataError
 from mlcore.records.model import InputSpec, ModelSpec, UserCall, ValueType
 from mlcore.records.training import Transformed
 from mlcore.serving.export.user_model import UserModel
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -125,10 +126,11 @@ def _are_probabilities(values: np.ndarray) -> bool:
 def _class_columns(config: Pipeline, data: Transformed, width: int) -> list[int]:
     """For each of the label's classes, the output's column. A single column is the second of two."""
     classes, width = data.label.classes, max(width, 2)
+    one_logit = task_of(data.label).units == 1
     candidates: list[Mapping[str, int]] = [
         data.class_ids,
         {name: int(name) for name in classes if re.fullmatch(r"[0-9]+", name)},
-        {name: index for index, name in enumerate(classes)} if config.task == "binary" and width == 2 else {},
+        {name: index for index, name in enumerate(classes)} if one_logit and width == 2 else {},
     ]
     if config.model.classes:
         candidates = [{name: index for index, name in enumerate(config.model.classes)}]

@@ -1,0 +1,45 @@
+"""A task that mlcore does not have: the label is a share from 0 to 1, and is learned by cross-entropy."""
+
+from mlcore.errors import DataError
+from mlcore.tasks.libraries import np, pa, tf
+from mlcore.tasks.metric import Metric
+from mlcore.tasks.regression import Regression
+
+
+def brier_terms(scored):
+    return [(scored.outputs - scored.targets) ** 2, np.ones(len(scored))]
+
+
+class Share(Regression):
+    metrics = {"brier": Metric("min", brier_terms)}
+    loss_metric = "brier"
+    estimates_values = False
+
+    @classmethod
+    def tally(cls, config, column, weights):
+        if np.abs(column.combine_chunks().flatten().to_numpy() - 0.5).max() > 0.5:
+            raise DataError("A share lies between 0 and 1.")
+        return super().tally(config, column, weights)
+
+    def losses(self, raw, targets):
+        return tf.nn.sigmoid_cross_entropy_with_logits(targets, tf.reshape(raw, [-1]))
+
+    def outputs(self, raw):
+        return tf.sigmoid(tf.reshape(raw, [-1]))
+
+    @property
+    def tree_objective(self):
+        return {"objective": "cross_entropy"}
+
+    def tree_targets(self, targets):
+        return targets[:, None]
+
+    def named_outputs(self, outputs, threshold):
+        return {"prediction": outputs, "percent": 100 * outputs}
+
+    @property
+    def column_types(self):
+        return {"prediction": pa.float32(), "percent": pa.float32()}
+
+    def columns(self, named):
+        return [pa.array(named[name]) for name in self.column_types]
