@@ -21,10 +21,10 @@ from mlcore.config.messages import explain
 from mlcore.config.schedule import Schedule
 from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.guesses import Guess
-from mlcore.data.columns.labels import is_positive
 from mlcore.data.columns.missing import unmarked
 from mlcore.errors import ConfigError, DataError
 from mlcore.pipeline.stages.plan import parse_date
+from mlcore.tasks.binary import is_positive
 
 _MOST_NUMBERED_CLASSES = 10
 _AFFIRMATIVE = {"1", "y", "t", "j", "ja", "oui", "si", "sí", "sim", "wahr", "vrai"}

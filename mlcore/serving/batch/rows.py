@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from mlcore.config import Pipeline
@@ -22,6 +21,7 @@ from mlcore.serving.anomalies import ColumnCounts, InputCheck
 from mlcore.serving.batch.inputs import conformed, source_schema
 from mlcore.serving.batch.shards import Portion, Shard
 from mlcore.storage import Location, locate
+from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
     from mlcore.serving.export.client import ServedModel
@@ -72,7 +72,7 @@ def _scored(
             if first < stop:
                 check.add(batch.table[first:stop])
                 # Always the whole batch: the last digits of a result can depend on the size of its batch.
-                added = _prediction_columns(model.predict(batch.table), model.spec.label)
+                added = task_of(model.spec.label).columns(model.predict(batch.table))
                 table = pa.table([*conformed(batch.source, scoring.kept), *added], schema=scoring.written)[first:stop]
             yield table, batch.bad if portion.first <= position < portion.stop else []
             position += count
@@ -131,12 +131,7 @@ def _ahead(items: Iterable[T]) -> Iterator[T]:
 
 
 def _with_predictions(kept: pa.Schema, label: LabelSpec) -> pa.Schema:
-    if label.classes:
-        added = {"prediction": pa.int64() if label.numbered else pa.string(), "probability": pa.float32()}
-    elif label.shape:
-        added = {f"prediction_{name}": pa.float32() for name in label.names}
-    else:
-        added = {"prediction": pa.float32()}
+    added = task_of(label).column_types
     fields = []
     for field in kept:
         name = field.name
@@ -146,11 +141,3 @@ def _with_predictions(kept: pa.Schema, label: LabelSpec) -> pa.Schema:
             log.warning("The input's column %r is written as %r.", field.name, name)
         fields.append(field.with_name(name))
     return pa.schema([*fields, *added.items()])
-
-
-def _prediction_columns(outputs: dict[str, np.ndarray], label: LabelSpec) -> list[pa.Array]:
-    prediction = outputs["prediction"]
-    if not label.classes:
-        return [pa.array(column, pa.float32()) for column in prediction.reshape(len(prediction), -1).T]
-    classes = pa.array(prediction).cast(pa.int64() if label.numbered else pa.string())
-    return [classes, pa.array(outputs["probability"], pa.float32())]

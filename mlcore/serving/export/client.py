@@ -14,6 +14,7 @@ from mlcore.features.pretrained.cache import Cache, cells_of
 from mlcore.features.transform.raw import serving_tensor
 from mlcore.records.model import SPEC_FILE, ModelSpec
 from mlcore.storage import Location
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -64,7 +65,7 @@ class ExportedModel:
         return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
 
     def outputs(self, table: pa.Table) -> np.ndarray:
-        return self.predict(table)["probabilities" if self.spec.label.classes else "prediction"]
+        return self.predict(table)[task_of(self.spec.label).main_output]
 
     def _longest_list(self, table: pa.Table) -> int:
         lists = (table[each.name] for each in self.spec.inputs if tensors_of(each.type).takes_lists)

@@ -12,6 +12,7 @@ from mlcore.environment import heavy_imports
 from mlcore.errors import DataError
 from mlcore.features.transform.raw import as_tensor
 from mlcore.records.model import InputSpec, ModelSpec, ValueType
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -41,16 +42,8 @@ class UserModel:
         self._arguments: dict[str, tf.TensorSpec] = self._signature.structured_input_signature[1]
 
     def predict(self, table: pa.Table) -> dict[str, np.ndarray]:
-        outputs, label = self.outputs(table), self.spec.label
-        if not label.classes:
-            return {"prediction": outputs}
-        if label.task == "binary":
-            probability = outputs[:, 1]
-            chosen = (probability >= self.spec.threshold).astype(int)
-        else:
-            probability, chosen = outputs.max(axis=1), outputs.argmax(axis=1)
-        classes = np.array([int(each) if label.numbered else each.encode() for each in label.classes])
-        return {"prediction": classes[chosen], "probability": probability, "probabilities": outputs}
+        named = task_of(self.spec.label).named_outputs(tf.constant(self.outputs(table)), self.spec.threshold)
+        return {name: each.numpy() for name, each in named.items()}
 
     def outputs(self, table: pa.Table) -> np.ndarray:
         label = self.spec.label
@@ -84,7 +77,7 @@ class UserModel:
 
     def _inputs(self, table: pa.Table) -> dict[str, tf.Tensor]:
         columns = {each.name: table[each.name] for each in self.spec.inputs}
-        if self.spec.label.task == "forecast":
+        if task_of(self.spec.label).has_windows:
             columns = {name: _without_gaps(column.combine_chunks()) for name, column in columns.items()}
         if self._call.takes == "tensors":
             specs = {each.argument or each.name: each for each in self.spec.inputs}
@@ -97,7 +90,7 @@ class UserModel:
             examples = RecordBatchToExamplesEncoder().encode(feature_batch(pa.table(columns), self._call.types))
             return {name: _shaped(tf.constant(examples), spec)}
         tensors = [_tensor(columns[each.name], each, spec.dtype) for each in self.spec.inputs]
-        if self.spec.label.task == "forecast":
+        if task_of(self.spec.label).has_windows:
             return {name: _shaped(tf.stack(tensors, axis=-1), spec)}
         return {name: _shaped(tf.concat([tf.reshape(each, [table.num_rows, -1]) for each in tensors], 1), spec)}
 

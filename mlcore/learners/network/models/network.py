@@ -14,6 +14,7 @@ from mlcore.learners.network.models.inputs import ModelInputs, embedding_name
 from mlcore.records.design import Design
 from mlcore.records.model import TensorSpec
 from mlcore.runs.usercode import UserCode, blame
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import keras
@@ -31,7 +32,7 @@ class Network:
         self.is_custom = design.type == "custom"
         kind = architecture(design.label.task, design.type)
         self.head = kind.head(design)
-        if design.temperature and design.label.classes:
+        if design.temperature and task_of(design.label).classifies:
             self.head = StudentHead(self.head, design.temperature)
         keras.config.set_dtype_policy("mixed_bfloat16" if mixed_precision else "float32")
         try:
