@@ -3,11 +3,8 @@
 import itertools
 import json
 import logging
-import os
 import re
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +16,8 @@ import pyarrow.parquet as pq
 
 from mlcore.data.columns.cells import as_text, content_of, is_numeric, mask, simplified
 from mlcore.data.columns.number.numbers import plain_numbers
-from mlcore.errors import ConfigError, StorageError
+from mlcore.errors import ConfigError
 from mlcore.storage import Location
-from mlcore.storage.local import LocalLocation
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +36,7 @@ def write_tables(target: Location, schema: pa.Schema, tables: Iterable[pa.Table]
     formulas = _Formulas()
     if isinstance(write, _Delimited) and not keep_formulas:
         write = replace(write, guard=formulas.neutralised)
-    with _whole(target) as path, pa.output_stream(str(path), compression=codec) as stream:
+    with target.replaced() as path, pa.output_stream(str(path), compression=codec) as stream:
         write(stream, schema, tables)
     if formulas.count:
         log.warning(
@@ -66,28 +62,6 @@ def _format_of(target: Location) -> tuple[_Writer, str | None]:
             "with .gz or .zst if you like, or in .parquet."
         )
     return writer, codec
-
-
-@contextmanager
-def _whole(target: Location) -> Iterator[Path]:
-    try:
-        if not isinstance(target, LocalLocation):
-            with target.parent.staged() as folder:
-                yield folder / target.name
-            return
-        target.path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.path.with_name(f".mlcore-tmp-{uuid.uuid4().hex}")
-        try:
-            yield temporary
-            with temporary.open("rb") as written:
-                os.fsync(written.fileno())
-            temporary.replace(target.path)
-        finally:
-            with suppress(OSError):
-                temporary.unlink()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise StorageError(f"Cannot write {target}: {cause}. Check the free space and permissions there.") from error
 
 
 def _parquet(stream: Any, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

@@ -1,20 +1,22 @@
 """What every object store has in common. A cloud adds only its requests for one object and for a listing."""
 
-import contextvars
+import io
 import mimetypes
-import random
 import tempfile
-import time
 import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, BinaryIO, ClassVar, TypeVar
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_random
 
 from mlcore.errors import StorageError
 from mlcore.storage.location import Entry, Location
+from mlcore.storage.ranges import open_ranges
+from mlcore.storage.threads import in_threads
 
 T = TypeVar("T")
 WRITER = "mlcore-writer"
@@ -25,33 +27,83 @@ TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 THREADS = 8
 
 
+@dataclass(frozen=True)
+class Head:
+    """One version of an object."""
+
+    entry: Entry
+    writer: str | None
+    """The token that `create` gave it."""
+    fetch: Callable[[int, int], bytes]
+    """Requests its bytes from a start to a stop, and fails if it has been replaced."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """What an error of a cloud's client means."""
+
+    status: int | None
+    is_transient: bool
+    lacks_bucket: bool = False
+
+
 class BucketLocation(Location):
+    """Each abstract method makes one try, and lets the client's errors through."""
+
+    _access_cure: ClassVar[str]
+    _other_cure: ClassVar[str]
+
+    @staticmethod
     @abstractmethod
-    def _put_if_absent(self, content: bytes, token: str) -> bool: ...
+    def _refusal(error: BaseException) -> Refusal | None:
+        """None if the error is not the client's."""
 
     @abstractmethod
-    def _writer(self) -> str | None:
-        """The object's token. Raises FileNotFoundError if there is no object."""
+    def _head(self) -> Head: ...
 
     @abstractmethod
-    def _listed(self, delimiter: str = "") -> tuple[list[Entry], list[str]]:
+    def _get(self, target: BinaryIO) -> None: ...
+
+    @abstractmethod
+    def _put(self, source: BinaryIO, size: int, token: str | None) -> None:
+        """With a token, only if the object is absent."""
+
+    @abstractmethod
+    def _list(self, delimiter: str) -> tuple[list[Entry], list[str]]:
         """The objects under `_prefix`, and with a delimiter the common prefixes."""
 
     @abstractmethod
-    def _delete_object(self) -> None: ...
+    def _remove(self) -> None: ...
 
-    @abstractmethod
-    def _download(self, target: Path) -> None: ...
+    def open(self) -> BinaryIO:
+        head = self._found()
 
-    @abstractmethod
-    def _upload(self, source: Path) -> None: ...
+        def fetch(start: int, stop: int) -> bytes:
+            try:
+                return self._request("read", lambda: head.fetch(start, stop))
+            except (FileNotFoundError, FileExistsError):
+                raise StorageError(f"{self.url} was replaced or removed while it was read. Run again.") from None
+
+        return open_ranges(head.entry.size, fetch)
+
+    def read_bytes(self) -> bytes:
+        self._download(content := io.BytesIO())
+        return content.getvalue()
+
+    def stat(self) -> Entry | None:
+        with suppress(FileNotFoundError):
+            return self._found().entry
+        return None
+
+    def write_bytes(self, content: bytes) -> None:
+        self._request("write", lambda: self._put(io.BytesIO(content), len(content), None))
 
     def create(self, content: bytes) -> bool:
         # If a reply is lost, the repeated request finds the object there. The token tells whose it is.
         token = uuid.uuid4().hex
         while not self._put_if_absent(content, token):
             with suppress(FileNotFoundError):
-                return self._writer() == token
+                return self._found().writer == token
         return True
 
     def children(self) -> list[str]:
@@ -68,7 +120,7 @@ class BucketLocation(Location):
         if self._address()[1]:
             self._delete_object()
         entries = self._listed()[0]
-        _in_parallel(lambda entry: type(self)(entry.url)._delete_object(), entries)
+        in_threads(lambda entry: type(self)(entry.url)._delete_object(), entries, THREADS)
         self._delete_folders(entries)
 
     @contextmanager
@@ -79,10 +131,13 @@ class BucketLocation(Location):
             files = {target: self} if self.exists() else {target / name: self / name for name in self._names()}
             if not files:
                 raise FileNotFoundError(self.url)
-            for path in files:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            _in_parallel(lambda path: files[path]._download(path), files)
+            in_threads(lambda path: files[path]._save_as(path), list(files), THREADS)
             yield target
+
+    @contextmanager
+    def replaced(self) -> Iterator[Path]:
+        with self.parent.staged() as folder:
+            yield folder / self.name
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
@@ -114,6 +169,60 @@ class BucketLocation(Location):
     def sweep(self, before: float) -> None:
         """A bucket has neither temporary files nor empty folders."""
 
+    def _request(self, action: str, send: Callable[[], T]) -> T:
+        """Raises FileNotFoundError for an absent object, and FileExistsError for one that fails a condition."""
+        try:
+            return with_retries(send, lambda error: bool((refusal := self._refusal(error)) and refusal.is_transient))
+        except Exception as error:
+            if (refusal := self._refusal(error)) is None:
+                raise
+            if refusal.status == 404 and action in ("read", "remove") and not refusal.lacks_bucket:
+                raise FileNotFoundError(self.url) from None
+            if refusal.status == 412:
+                raise FileExistsError(self.url) from None
+            cure = self._access_cure if refusal.status in (401, 403) else self._other_cure
+            if refusal.status == 404:
+                cure = "Check the bucket's name, and create the bucket if it does not exist."
+            raise StorageError(f"Cannot {action} {self.url}: {error}. {cure}") from error
+
+    def _found(self) -> Head:
+        if self._address()[1] in ("", self._prefix()):  # The address is a folder's.
+            raise FileNotFoundError(self.url)
+        return self._request("read", self._head)
+
+    def _download(self, target: BinaryIO) -> None:
+        def send() -> None:
+            target.seek(0)
+            target.truncate()
+            self._get(target)
+
+        self._request("read", send)
+
+    def _save_as(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as target:
+            self._download(target)
+
+    def _upload(self, path: Path) -> None:
+        def send() -> None:
+            with path.open("rb") as source:
+                self._put(source, path.stat().st_size, None)
+
+        self._request("write", send)
+
+    def _put_if_absent(self, content: bytes, token: str) -> bool:
+        with suppress(FileExistsError):
+            self._request("write", lambda: self._put(io.BytesIO(content), len(content), token))
+            return True
+        return False
+
+    def _listed(self, delimiter: str = "") -> tuple[list[Entry], list[str]]:
+        return self._request("list", lambda: self._list(delimiter))
+
+    def _delete_object(self) -> None:
+        with suppress(FileNotFoundError):
+            self._request("remove", self._remove)
+
     def _delete_folders(self, emptied: list[Entry]) -> None:
         """For a server that keeps folders apart from the objects in them."""
 
@@ -124,10 +233,6 @@ class BucketLocation(Location):
         if not (bucket[:1].isalnum() and bucket[-1:].isalnum()):
             raise StorageError(f"{self.url} names no bucket. Write it as {scheme}://bucket/folder.")
         return bucket, name
-
-    def _is_folder(self) -> bool:
-        """Whether the address alone rules out a file."""
-        return self._address()[1] in ("", self._prefix())
 
     def _prefix(self) -> str:
         name = self._address()[1].rstrip("/")
@@ -145,34 +250,19 @@ class BucketLocation(Location):
         return {self.relative(entry) for entry in self.files()}
 
     def _upload_all(self, folder: Path, names: Iterable[str]) -> None:
-        _in_parallel(lambda name: (self / name)._upload(folder / name), names)
+        in_threads(lambda name: (self / name)._upload(folder / name), list(names), THREADS)
 
 
-def with_retries(send: Callable[[], T], is_transient: Callable[[Exception], bool]) -> T:
+def with_retries(send: Callable[[], T], is_transient: Callable[[Any], bool]) -> T:
     """Call `send` until it succeeds or the failure is lasting.
 
     The clients' own retries are switched off in favour of these: they differ between versions, skip some writes, and
     do not repeat a download that was cut short or whose checksum was wrong.
     """
-    for pause in PAUSES:
-        try:
-            return send()
-        except Exception as error:
-            if not is_transient(error):
-                raise
-        time.sleep(pause * random.uniform(0.5, 1))
-    return send()
+    pauses = wait_chain(*(wait_random(pause / 2, pause) for pause in PAUSES))
+    retry, stop = retry_if_exception(is_transient), stop_after_attempt(len(PAUSES) + 1)
+    return Retrying(retry=retry, wait=pauses, stop=stop, reraise=True)(send)
 
 
 def _names_in(folder: Path) -> set[str]:
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-
-
-def _in_parallel(work: Callable[[T], None], items: Iterable[T]) -> None:
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        # Each thread needs the caller's context, which may hold the credentials.
-        for future in [pool.submit(contextvars.copy_context().run, work, item) for item in items]:
-            future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)

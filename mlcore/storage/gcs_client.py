@@ -5,15 +5,14 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from mlcore.errors import ConfigError, StorageError
-from mlcore.storage.bucket import TRANSIENT_STATUSES, with_retries
+from mlcore.errors import ConfigError
+from mlcore.storage.bucket import TRANSIENT_STATUSES, Refusal
 from mlcore.storage.credentials import variable
 
-T = TypeVar("T")
 EMULATOR = "STORAGE_EMULATOR_HOST"
 KEY = "MLCORE_GCS_KEY"
 IMPERSONATE = "MLCORE_GCS_IMPERSONATE"
@@ -92,23 +91,17 @@ def load_credentials(key: str | None, impersonate: str | None = None) -> Any:
     return impersonated_credentials.Credentials(credentials, target, _SCOPES, delegates=delegates)
 
 
-def request(action: str, url: str, send: Callable[[], T]) -> T:
+def refusal_of(error: BaseException) -> Refusal | None:
     from google.api_core.exceptions import GoogleAPICallError
     from google.auth.exceptions import GoogleAuthError
 
-    try:
-        return with_retries(send, _is_transient)
-    except (GoogleAPICallError, GoogleAuthError, *_transfer_errors()) as error:
-        status = getattr(error, "code", None)
-        if status == 404 and action == "read":
-            raise FileNotFoundError(url) from None
-        raise StorageError(f"Cannot {action} {url}: {error}. {_cure(status)}") from error
-
-
-def _is_transient(error: Exception) -> bool:
+    if isinstance(error, _transfer_errors()):
+        return Refusal(None, is_transient=True)
+    if not isinstance(error, GoogleAPICallError | GoogleAuthError):
+        return None
     status = getattr(error, "code", None)
     damaged = status == 400 and "crc32c" in str(error).lower()
-    return status in TRANSIENT_STATUSES or damaged or isinstance(error, _transfer_errors()) or is_login_outage(error)
+    return Refusal(status, status in TRANSIENT_STATUSES or damaged or is_login_outage(error))
 
 
 def is_login_outage(error: BaseException) -> bool:
@@ -137,11 +130,3 @@ def _transfer_errors() -> tuple[type[Exception], ...]:
         from google.resumable_media import DataCorruption
     network = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException, ConnectionError)
     return (*network, TransportError, DataCorruption)
-
-
-def _cure(status: int | None) -> str:
-    if status == 404:
-        return "Check the bucket's name, and create the bucket if it does not exist."
-    if status in (401, 403):
-        return "Give the credentials the role Storage Object User on the bucket."
-    return "Check the network and the credentials, then run again."

@@ -40,11 +40,13 @@ class LocalLocation(Location):
         return Entry(self.url, found.st_size, found.st_mtime, stamp)
 
     def write_bytes(self, content: bytes) -> None:
-        with self._written(content) as temporary:
-            temporary.replace(self.path)
+        with self.replaced() as temporary:
+            temporary.write_bytes(content)
 
     def create(self, content: bytes) -> bool:
-        with self._written(content) as temporary:
+        with self._temporary() as temporary:
+            temporary.write_bytes(content)
+            _sync(temporary)
             try:
                 self.path.hardlink_to(temporary)
             except FileExistsError:
@@ -92,6 +94,13 @@ class LocalLocation(Location):
             link = Path(folder, self.name)
             link.symlink_to(self.path.absolute())
             yield link
+
+    @contextmanager
+    def replaced(self) -> Iterator[Path]:
+        with self._temporary() as temporary:
+            yield temporary
+            _sync(temporary)
+            temporary.replace(self.path)
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
@@ -154,15 +163,11 @@ class LocalLocation(Location):
             shutil.rmtree(aside, ignore_errors=True)
 
     @contextmanager
-    def _written(self, content: bytes) -> Iterator[Path]:
+    def _temporary(self) -> Iterator[Path]:
         temporary = self.path.with_name(_TEMPORARY + uuid.uuid4().hex)
         with self._explained("write"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with temporary.open("wb") as stream:
-                    stream.write(content)
-                    stream.flush()
-                    os.fsync(stream.fileno())
                 yield temporary
             finally:
                 temporary.unlink(missing_ok=True)
@@ -175,7 +180,8 @@ class LocalLocation(Location):
             raise
         except OSError as error:
             cure = "Check the free space and the permissions there, then run again."
-            raise StorageError(f"Cannot {action} {self.url}: {error.strerror}. {cure}") from error
+            cause = os.strerror(error.errno) if error.errno else error
+            raise StorageError(f"Cannot {action} {self.url}: {cause}. {cure}") from error
 
 
 def _visible(names: Iterable[str]) -> list[str]:

@@ -90,6 +90,10 @@ class Location(ABC):
         """This file or folder as a local path, to be read within the block."""
 
     @abstractmethod
+    def replaced(self) -> AbstractContextManager[Path]:
+        """A local path to write a large file at. It takes this file's place, whole, once the block has ended."""
+
+    @abstractmethod
     def staged(self) -> AbstractContextManager[Path]:
         """A local folder to write in. What it holds is stored in this folder once the block has ended."""
 

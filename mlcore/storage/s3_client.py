@@ -2,14 +2,14 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import sys
+from collections.abc import Mapping
+from typing import Any
 
-from mlcore.errors import ConfigError, StorageError
-from mlcore.storage.bucket import THREADS, TRANSIENT_STATUSES, with_retries
+from mlcore.errors import ConfigError
+from mlcore.storage.bucket import THREADS, TRANSIENT_STATUSES, Refusal
 from mlcore.storage.credentials import variable
 
-T = TypeVar("T")
 KEY_ID, SECRET, TOKEN = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
 PROFILE, REGION, ENDPOINT = "AWS_PROFILE", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL_S3"
 _TRANSIENT_CODES = ("ConditionalRequestConflict", "RequestTimeout", "BadDigest")
@@ -57,46 +57,19 @@ def _client(pid: int, endpoint: str | None, *identity: str | None) -> Any:
         raise ConfigError(f"The AWS settings in the Airflow connection or the environment are wrong: {error}") from None
 
 
-def request(action: str, url: str, send: Callable[[Any], T]) -> T:
-    """`send` gets the client."""
-    s3 = client()
-    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
-
-    try:
-        return with_retries(lambda: send(s3), _is_transient)
-    except NoCredentialsError:
-        # Retryable, because a machine's role is also missing while its metadata service is slow.
-        raise StorageError(
-            f"{url} needs AWS credentials, and none were found. Set {KEY_ID} and {SECRET}, or {PROFILE}, or name an "
-            "Airflow connection as aws_conn_id."
-        ) from None
-    except (BotoCoreError, ClientError) as error:
-        status, code = refusal(error)
-        if status == 404 and action == "read" and code != "NoSuchBucket":
-            raise FileNotFoundError(url) from None
-        raise StorageError(f"Cannot {action} {url}: {error}. {_cure(status)}") from error
-
-
-def refusal(error: Exception) -> tuple[int | None, str | None]:
-    """The HTTP status and S3's code, if the error is an answer."""
+def refusal_of(error: BaseException) -> Refusal | None:
+    errors = sys.modules.get("botocore.exceptions")  # Absent if the error is that boto3 is not installed.
+    if errors is None or not isinstance(error, errors.BotoCoreError | errors.ClientError):
+        return None
+    if isinstance(error, errors.NoCredentialsError):  # As a machine's role is while its metadata service is slow.
+        return Refusal(401, is_transient=False)
     response = getattr(error, "response", None) or {}
-    return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
-
-
-def _is_transient(error: Exception) -> bool:
-    from botocore.exceptions import ConnectionError, FlexibleChecksumError, HTTPClientError, IncompleteReadError
-
-    if isinstance(error, ConnectionError | HTTPClientError | IncompleteReadError | FlexibleChecksumError):
-        return True
-    status, code = refusal(error)
-    return status in TRANSIENT_STATUSES or code in _TRANSIENT_CODES
-
-
-def _cure(status: int | None) -> str:
-    if status == 404:
-        return "Check the bucket's name, and create the bucket if it does not exist."
-    if status in (401, 403):
-        return "Check the key, and allow it s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject."
-    if status == 412:
-        return "It was replaced while it was read. Run again."
-    return "Check the network, AWS_ENDPOINT_URL and the credentials, then run again."
+    status, code = response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
+    transfer = (
+        errors.ConnectionError,
+        errors.HTTPClientError,
+        errors.IncompleteReadError,
+        errors.FlexibleChecksumError,
+    )
+    is_transient = isinstance(error, transfer) or status in TRANSIENT_STATUSES or code in _TRANSIENT_CODES
+    return Refusal(status, is_transient, lacks_bucket=code == "NoSuchBucket")

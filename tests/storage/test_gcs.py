@@ -178,5 +178,5 @@ def test_an_outage_of_the_token_service_is_retried_and_a_refusal_is_not(emulator
         raise error
 
     with pytest.raises(StorageError):
-        gcs_client.request("read", "gs://bucket/file", send)
+        locate("gs://bucket/file")._request("read", send)
     assert len(calls) == tries

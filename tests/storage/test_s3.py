@@ -89,7 +89,7 @@ def test_each_of_many_races_has_one_winner(s3):
 @pytest.mark.integration
 def test_a_server_that_ignores_the_condition_is_refused(s3, monkeypatch):
     put = s3_store.S3Location._put
-    monkeypatch.setattr(s3_store.S3Location, "_put", lambda self, client, content, **_: put(self, client, content))
+    monkeypatch.setattr(s3_store.S3Location, "_put", lambda self, source, size, _: put(self, source, size, None))
     monkeypatch.setattr(s3_store, "_honours_conditions", set())
     with pytest.raises(ConfigError, match="ignores If-None-Match"):
         (s3 / "entry").create(b"ours")

@@ -10,7 +10,8 @@ from mlcore.records.base import Record
 from mlcore.records.data import SourceFile
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
-from mlcore.storage.linked import entry_of, in_threads
+from mlcore.storage.linked import entry_of
+from mlcore.storage.threads import in_threads
 from mlcore.storage.workspace import Workspace
 
 _THREADS = 16

@@ -13,7 +13,8 @@ from mlcore.data.columns.guesses import Guess, Sampled
 from mlcore.data.columns.image.cells import BASE64, MAX_FILE_BYTES, MAX_PIXELS, cells_of
 from mlcore.data.columns.values import ColumnValues, Converted, Unusable
 from mlcore.storage import locate
-from mlcore.storage.linked import entry_of, in_threads
+from mlcore.storage.linked import entry_of
+from mlcore.storage.threads import in_threads
 
 _THREADS = 4
 """Each may hold a whole decoded image."""
