@@ -29,7 +29,7 @@ _TOKENS = {"**/": "(?:[^/]+/)*", "**": ".*", "*": "[^/]*", "?": "[^/]", _EDGE: r
 _HIDDEN = re.compile(r"\.|_(?!.*=)|~\$|lost\+found$")
 _NOT_DATA = re.compile(
     r".*(\.(crc|lock|tmp|temp|part|partial|crdownload|swp|bak|done|ok|md5|sha256|md|py|ya?ml|pbtxt|_copying_|metadata)"
-    r"|~|_\$folder\$)|(readme|licen[cs]e|notice)(\..*)?|success|done|thumbs\.db|desktop\.ini"
+    r"|~|_\$folder\$)|(readme|licen[cs]e|notice)(\.(txt|rst|html|pdf))?|success|done|thumbs\.db|desktop\.ini"
     # The manifests of Redshift and Athena. `shipping_manifest.csv` is data.
     r"|.*manifest|manifest\.json|[-_0-9a-f]{20,}\w*-manifest\.csv",
     re.IGNORECASE | re.DOTALL,
@@ -163,8 +163,10 @@ class Finder:
             yield from (entry for entry in _data_files(place) if wanted.fullmatch(place.relative(entry)))
         elif _WILDCARD.search(parts[0]):
             wanted = _expression(parts[0])
-            for name in self._names_in(place):
-                if wanted.fullmatch(name) and not _HIDDEN.match(name) and (parts[1:] or not _NOT_DATA.fullmatch(name)):
+            for name in filter(wanted.fullmatch, self._names_in(place)):
+                # A file named `success` is a marker, and a folder of that name holds data.
+                is_companion = not parts[1:] and _NOT_DATA.fullmatch(name) and ("." in name or (place / name).exists())
+                if not (is_companion or _HIDDEN.match(name)):
                     yield from self._walk(place / name, parts[1:], partitioned)
         else:
             yield from self._walk(place / parts[0].replace(_EDGE, ""), parts[1:], partitioned)

@@ -96,6 +96,15 @@ class Text:
         self._bare_returns = b"\r" in self.head and b"\n" not in self.head
         self._converted = self._bare_returns or self.encoding != "utf-8"
         self.splittable = plain and not self._converted
+        if (
+            self.encoding[:3] != "utf"
+            and not self.head.isascii()
+            and _first_not_utf8(self.head + b"\n" * self._complete) is None
+        ):
+            raise DataError(
+                f"{file.url} is UTF-8, which `data.csv.encoding: {encoding}` would garble. Save it with a byte-order "
+                'mark (Excel\'s "CSV UTF-8"), or save all files as UTF-8 and remove the setting.'
+            )
         if self._converted:
             self._complete = False
             self.head = next(self._chunks(0, None), b"")[:HEAD_BYTES]
@@ -163,19 +172,25 @@ class Text:
                 raise self._undecodable(self.file.url) from None
 
     def _check_utf8(self, data: bytes, line: int) -> None:
-        """The bytes start in this line, and may end within a character."""
-        try:
-            if not data.isascii():
-                codecs.getincrementaldecoder("utf-8")().decode(data)
-        except UnicodeDecodeError as error:
-            line += data.count(b"\n", 0, error.start)
-            raise self._undecodable(f"{self.file.url}, line {line},") from None
+        if (offset := _first_not_utf8(data)) is not None:
+            line += data.count(b"\n", 0, offset)
+            raise self._undecodable(f"{self.file.url}, line {line},")
 
     def _undecodable(self, where: str) -> DataError:
         return DataError(
             f"{where} is not {self.encoding} text, or the file is cut short. Save it as UTF-8, or name its encoding as "
             "`data.csv.encoding`. For a CSV file from Excel in Western Europe or the Americas, that is `cp1252`."
         )
+
+
+def _first_not_utf8(data: bytes) -> int | None:
+    """The offset of a byte that UTF-8 cannot have there. The bytes may end within a character."""
+    try:
+        if not data.isascii():
+            codecs.getincrementaldecoder("utf-8")().decode(data)
+    except UnicodeDecodeError as error:
+        return error.start
+    return None
 
 
 def _not_text(file: SourceFile, what: str) -> DataError:

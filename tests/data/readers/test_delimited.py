@@ -190,6 +190,11 @@ def test_a_byte_order_mark_overrides_the_setting(tmp_path, encoding):
     assert read(saved(tmp_path, CLEAN.encode(encoding)), FEATURES, {"csv": {"encoding": "cp1252"}}).rows == ROWS
 
 
+def test_utf8_is_not_garbled_by_a_setting_that_is_meant_for_other_files(tmp_path):
+    with pytest.raises(DataError, match=r"is UTF-8, which `data.csv.encoding: cp1252` would garble"):
+        read(saved(tmp_path, CLEAN), FEATURES, {"csv": {"encoding": "cp1252"}})
+
+
 def test_the_dialect_can_be_set(tmp_path):
     path = saved(tmp_path, 'y^x^city\nold\ny^x^city\n1^2^"a\n')
     csv = {"delimiter": "^", "skip_rows": 2, "quoting": False}

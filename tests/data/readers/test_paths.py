@@ -57,3 +57,10 @@ def test_a_subfolder_that_cannot_be_listed_is_an_error_unless_it_is_skipped_anyw
     saved(tmp_path, "1", "day/us/a.csv")
     with pytest.raises(StorageError, match=r"Cannot list .*day/us: Permission denied"):
         found(tmp_path, pattern)
+
+
+@pytest.mark.parametrize("pattern", ["day", "day/*"])
+def test_data_is_not_skipped_for_being_named_like_a_companion(tmp_path, pattern):
+    for name in ("LICENSE", "README.txt", "done", "license.csv", "success/a.csv"):
+        saved(tmp_path, "1", f"day/{name}")
+    assert found(tmp_path, pattern) == ["day/license.csv", "day/success/a.csv"]
