@@ -123,7 +123,7 @@ def score_model(
         model = for_splits = export_checkpoint(run, step).files / "model"
     else:
         version, model = choose_model(config, version, None)
-        run, for_splits = _run_for(config, version or 0, date)
+        run, for_splits = _run_for(config, version or 0, date, names)
     with eval_sets(config, run, names, ("eval", "test")) as sets:
         models = {name: for_splits if name in SPLITS else model for name in sets.names}
         scores: dict[str, SetScores] = {}
@@ -133,7 +133,7 @@ def score_model(
     return Scores(version=version, checkpoint=step, date=run.plan.date, sets=in_order, model_path=model.url)
 
 
-def _run_for(config: Pipeline, number: int, date: dt.date | None) -> tuple[Run, Location]:
+def _run_for(config: Pipeline, number: int, date: dt.date | None, names: Sequence[str]) -> tuple[Run, Location]:
     """The run that made the version, or a draft for another date; and the model to score on that run's splits."""
     workspace = Workspace.of(config)
     version = Registry(workspace).state().versions[number]
@@ -148,5 +148,8 @@ def _run_for(config: Pipeline, number: int, date: dt.date | None) -> tuple[Run, 
         log.warning("score: the served model was refitted on these splits, so its held-out model is scored on them")
         model, trained_rows = held_out_model(workspace, version)
     if date and (seen := seen_test_rows(run, version, trained_rows)[0]):
-        log.warning("score: the model may have trained on %s of this date's test examples", f"{seen:,}")
+        problem = f"The model may have trained on {seen:,} of this date's test examples"
+        if not names:
+            raise ConfigError(f"{problem}, so it would score too well. Give a later date, or insist with `--on test`.")
+        log.warning("score: %s", problem)
     return run, model

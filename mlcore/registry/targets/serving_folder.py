@@ -3,7 +3,7 @@
 import logging
 
 from mlcore.config import Pipeline
-from mlcore.errors import StorageError
+from mlcore.errors import ConfigError, StorageError
 from mlcore.records.data import TrainedRows
 from mlcore.records.registry import Version
 from mlcore.registry.log import Registry
@@ -46,6 +46,11 @@ def align(config: Pipeline, registry: Registry) -> None:
             logger.warning("%s/%s is not in the registry. Move it away.", serving, number)
         elif number not in state.served:
             (serving / str(number)).delete_whole(MARKER)
+    highest = max(present, default=0)
+    if state.live and highest > state.live and highest not in state.versions:
+        raise ConfigError(
+            f"{serving}/{highest} is not in the registry, and a server takes the highest number. Move that folder away."
+        )
 
 
 def held_out_model(workspace: Workspace, version: Version) -> tuple[Location, list[TrainedRows]]:

@@ -105,6 +105,16 @@ def test_a_rollback_during_a_publish_that_is_then_killed_leaves_nothing_to_load(
     assert nights.served() == [version(1)]
 
 
+def test_a_foreign_folder_that_would_be_served_in_place_of_the_live_version_stops_the_run(nights):
+    foreign = nights.workspace.serving / str(version(9))
+    (foreign / "saved_model.pb").write_bytes(b"")
+    run = nights.prepare(1)
+    with pytest.raises(ConfigError, match=f"{version(9)} is not in the registry.*Move that folder away"):
+        nights.publish(run)
+    foreign.delete()
+    assert nights.publish(run).went_live
+
+
 def test_serving_is_rebuilt_from_the_log_and_a_foreign_folder_is_left_alone(nights, caplog):
     nights.run(1)
     nights.workspace.serving.delete()
