@@ -40,7 +40,8 @@ class ComparisonRows:
         needed = [each.model_copy(update={"role": "other"}) for each in columns_of(config) if each.name in taken]
         columns = [each.model_copy(update={"name": prefix + each.name}) for each in needed if each not in own]
         ours, theirs = self.splits.rule.windowing, spec.windowing
-        if not columns and not (ours and theirs and theirs.shapes.items() - ours.shapes.items()):
+        needs_other_windows = ours and theirs and not theirs.shapes.items() <= ours.shapes.items()
+        if not (columns or needs_other_windows):
             return self
         added = replace(self, columns=[*self.columns, *columns], models=[*self.models, (prefix, spec)])
         return replace(added, splits=added._read_again()) if columns else added
