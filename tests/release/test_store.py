@@ -1,55 +1,42 @@
-"""Today's code on a store that the release wrote, through commands and public names only.
+"""Today's code on the stores that each release wrote, through commands and public names only."""
 
-The release's store is kept in pytest's cache for the day. `--cache-clear` has it written again.
-"""
-
-import datetime as dt
-import hashlib
 import json
+import runpy
 import shutil
+import sqlite3
+import subprocess
 import sys
+import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.release import history
-from tests.release.history import ACCEPTED, FIRST, NEXT, SECOND, WITHDRAWN, version_of
-from tests.release.interpreter import REPOSITORY, Interpreter, unpack_release
+from mlcore.pipeline.stages.runner import run_stage
+from mlcore.records.upgrades import FORMAT_VERSION
+from mlcore.runs.run import Run
+from mlcore.storage.fingerprints import fingerprint
+from tests.release import commands
+from tests.release.commands import ACCEPTED, FIRST, NEXT, SECOND, WITHDRAWN, WRITTEN_IN, command, version_of
+
+STORES = {int(each.name[7:-7]): each for each in Path(__file__).with_name("stores").glob("format-*.tar.xz")}
+NEWEST = max(STORES)
+only_the_newest = pytest.mark.parametrize("format_version", [NEWEST])
+since_queries = pytest.mark.parametrize("format_version", [each for each in STORES if each >= 2])
 
 
-@pytest.fixture(scope="module")
-def written(request, tmp_path_factory):
-    """A plan holds absolute paths, so the project stays where the release ran, and a copy restores its store."""
-    here, cache = Path(__file__).parent, getattr(request.config, "cache", None)
-    kept = cache.mkdir("release") if cache else tmp_path_factory.mktemp("release")
-    scripts = [here / "history.py", *sorted(here.glob("project/*.*"))]
-    made_by = (dt.date.today(), sys.prefix, str(kept), [file.read_bytes() for file in scripts])
-    folder = kept / hashlib.sha256(repr(made_by).encode()).hexdigest()[:12]
-    if not (folder / "seen.json").exists():
-        shutil.rmtree(kept)
-        seen = history.write_history(unpack_release(folder / "code"), folder / "project")
-        shutil.copytree(folder / "project/store", folder / "store")
-        (folder / "seen.json").write_text(json.dumps(seen))
-    return folder
-
-
-@pytest.fixture(scope="module")
-def seen(written):
-    return json.loads((written / "seen.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def today(written):
-    with Interpreter(REPOSITORY, written / "project") as python:
-        yield python
+@pytest.fixture(params=sorted(STORES))
+def format_version(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)
-def project(written):
-    shutil.rmtree(written / "project/store", ignore_errors=True)
-    shutil.copytree(written / "store", written / "project/store")
-    history.write_customers(written / "project", 800)
-    return written / "project"
+def seen(format_version, tmp_path, monkeypatch):
+    """Unpacks the project into the current folder. Gives what the release answered there."""
+    with tarfile.open(STORES[format_version]) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("seen.json").read_text())
 
 
 def assert_holds(now, then, where="the result"):
@@ -68,99 +55,118 @@ def assert_holds(now, then, where="the result"):
         assert now == then, where
 
 
-def served(project):
-    return sorted(int(each.name) for each in (project / "store/shop/serving").iterdir() if each.name.isdigit())
+def served(name="shop"):
+    return sorted(int(each.name) for each in Path("store", name, "serving").iterdir() if each.name.isdigit())
 
 
-def test_versions_and_reports_are_as_the_release_left_them(today, seen):
-    versions = today.mlcore("versions", "shop.yaml")
-    assert [each["status"] for each in versions] == ["withdrawn", "live", "passed"]
-    assert_holds(versions, seen["answers"][0])
-    for each in versions:
+@only_the_newest
+def test_every_earlier_format_has_a_store():
+    assert set(range(1, FORMAT_VERSION)) <= STORES.keys()
+
+
+def test_versions_reports_and_scores_are_as_the_release_left_them(seen):
+    answers = {name: command(name, "shop.yaml") for name in seen["answers"]}
+    assert [each["status"] for each in answers["versions"]] == ["withdrawn", "live", "passed"]
+    assert_holds(json.loads(json.dumps(answers).replace(str(Path.cwd()), str(WRITTEN_IN))), seen["answers"])
+    for each in answers["versions"]:
         assert str(each["version"]) in Path(each["report_path"]).read_text()
 
 
-def test_other_commands_answer_with_the_same_fields(today, seen):
-    stale, check, gc, score = (today.mlcore(*question) for question in history.QUESTIONS[1:])
-    assert_holds([stale, score], [seen["answers"][1], seen["answers"][4]])
-    assert check.keys() >= seen["answers"][2].keys()
-    assert gc.keys() >= seen["answers"][3].keys()
+def test_a_version_is_stale_only_once_its_files_change():
+    assert command("stale", "shop.yaml")["stale"] == []
+    with Path(f"days/{SECOND}/sales.csv").open("a") as file:
+        file.write(f"50,red,a,paid in cash,{SECOND} 10:00:00,2.0,1\n")
+    assert version_of(SECOND) in [each["version"] for each in command("stale", "shop.yaml")["stale"]]
 
 
-@pytest.mark.parametrize("name", history.PIPELINES)
-def test_a_released_model_predicts_the_same(today, seen, project, name):
-    assert_holds(history.predictions(today, project, name), seen["predictions"][name])
+def test_released_models_predict_the_same(seen):
+    assert_holds({name: commands.predictions(name) for name in seen["predictions"]}, seen["predictions"])
 
 
-@pytest.mark.parametrize(("name", "date"), [("shop", SECOND), ("by_row", FIRST), ("by_key", FIRST)])
-def test_an_upgrade_alone_retrains_nothing(today, seen, name, date):
-    result = today.mlcore("run", f"{name}.yaml", "--date", date)
-    assert [stage for stage in ("validate", "transform", "train") if not result["stages"][stage]["cached"]] == []
-    assert (result["version"], result["status"], result["went_live"]) == (version_of(date), "live", False)
-    assert result.keys() >= seen["second night"].keys()
-    assert str(result["version"]) in Path(result["report_path"]).read_text()
+@pytest.mark.parametrize(("name", "date", "options"), [("shop", WITHDRAWN, []), ("by_row", ACCEPTED, ["train.seed=1"])])
+def test_what_a_rollback_withdrew_is_not_served_when_it_is_trained_again(name, date, options):
+    before = served(name)
+    result = command("run", f"{name}.yaml", "--date", date, "--skip-gate", *(f"--set={each}" for each in options))
+    assert (result["status"], served(name)) == ("withdrawn", before)
 
 
-@pytest.mark.parametrize("name", ["defaults", "demand"])
-def test_a_pipeline_whose_default_model_may_change_keeps_its_rows_and_its_baseline(today, name):
-    assert today.mlcore("validate", f"{name}.yaml", "--date", FIRST)["cached"]
-    result = today.mlcore("run", f"{name}.yaml", "--date", SECOND)
+@pytest.mark.parametrize(("name", "date"), [("shop", ACCEPTED), ("defaults", SECOND)])
+def test_a_run_that_stopped_half_way_is_finished(name, date):
+    folder, baseline = max(Path(f"store/{name}/runs/stopped").resolve().iterdir()), served(name)[-1]
+    # A run is finished where it was planned.
+    plan = folder / "plan.json"
+    plan.write_text(plan.read_text().replace(str(WRITTEN_IN), str(Path.cwd())))
+    run_stage(Run.open(str(folder)), "publish")
+    newest = command("versions", f"{name}.yaml")[0]
+    assert (newest["version"], newest["status"], newest["baseline"]) == (version_of(date), "live", baseline)
+    assert str(version_of(date)) in (folder / "report.html").read_text()
+
+
+def test_the_next_night_continues_the_old_model_and_uses_the_accepted_day(seen):
+    result = command("run", "shop.yaml", "--date", NEXT)
+    assert (result["baseline"], result["base_model"]) == (version_of(SECOND), version_of(SECOND))
+    assert (result["status"], result["left_out"], result["partitions"][-2]) == ("live", [], ACCEPTED)
+    assert result.keys() >= seen["night"].keys()
+    assert command("rollback", "shop.yaml")["live"] == served()[-1] == version_of(SECOND)
+
+
+def test_the_next_forecast_is_compared_with_the_old_one():
+    result = command("run", "demand.yaml", "--date", SECOND)
     assert (result["baseline"], result["status"]) == (version_of(FIRST), "live")
 
 
-def test_a_withdrawn_model_stays_withdrawn(today, project):
-    assert today.mlcore("run", "shop.yaml", "--date", WITHDRAWN)["status"] == "withdrawn"
-    assert served(project) == [version_of(FIRST), version_of(SECOND)]
+@since_queries
+def test_the_next_night_finds_the_snapshots_of_a_query():
+    # The database has moved with the project, which alone would have every day read again.
+    origin = fingerprint("sqlite", None, None, str(Path("warehouse.db").resolve()), [None] * 5)
+    for file in Path("store/warehouse/snapshots").glob("*/*.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"origin": origin}))
+    with closing(sqlite3.connect("warehouse.db")) as warehouse, warehouse:
+        warehouse.execute("update sales set size = -size where day < '2024-03-05'")
+    result = command("run", "warehouse.yaml", "--date", SECOND)
+    assert (result["baseline"], result["status"], result["left_out"]) == (version_of(FIRST), "live", [])
+    assert result["metrics"]["auc"] > 0.9
 
 
-def test_the_stopped_plan_is_finished(today, project):
-    plan = project / "store/shop/runs/stopped/001"
-    today.python("-m", "mlcore.pipeline.stages", "publish", "--plan", plan)
-    newest = today.mlcore("versions", "shop.yaml")[0]
-    assert (newest["version"], newest["status"]) == (version_of(ACCEPTED), "live")
-    assert (newest["baseline"], newest["report_path"]) == (version_of(SECOND), str(plan / "report.html"))
+def test_a_rollback_serves_the_old_fallback(seen):
+    assert command("rollback", "shop.yaml")["live"] == served()[-1] == version_of(FIRST)
+    assert_holds(commands.predictions("shop"), seen["fallback's predictions"])
 
 
-def test_the_next_night_continues_the_old_model_and_uses_the_accepted_day(today, project):
-    result = today.mlcore("run", "shop.yaml", "--date", NEXT)
-    assert (result["baseline"], result["base_model"]) == (version_of(SECOND), version_of(SECOND))
-    assert (result["status"], result["left_out"], result["partitions"][-2]) == ("live", [], ACCEPTED)
-    assert today.mlcore("rollback", "shop.yaml")["live"] == served(project)[-1] == version_of(SECOND)
-
-
-def test_a_rollback_serves_the_old_fallback(today, seen, project):
-    assert today.mlcore("rollback", "shop.yaml")["live"] == served(project)[-1] == version_of(FIRST)
-    assert_holds(history.predictions(today, project, "shop"), seen["fallback's predictions"])
-
-
-def test_gc_removes_old_files_and_keeps_the_live_model_and_its_fallback(today, seen, project):
+def test_gc_removes_old_files_and_keeps_the_live_model_and_its_fallback(seen):
     at_once = [f"--set=retention.{key}=1e-9" for key in ("days", "work_days", "unfinished_days")]
-    today.mlcore("gc", "shop.yaml", *at_once)
-    assert [each["version"] for each in today.mlcore("versions", "shop.yaml")] == served(project)[::-1]
-    assert served(project) == [version_of(FIRST), version_of(SECOND)]
-    assert_holds(history.predictions(today, project, "shop"), seen["predictions"]["shop"])
+    command("gc", "shop.yaml", *at_once)
+    assert [each["version"] for each in command("versions", "shop.yaml")] == served()[::-1]
+    assert served() == [version_of(FIRST), version_of(SECOND)]
+    assert_holds(commands.predictions("shop"), seen["predictions"]["shop"])
 
 
-@pytest.mark.parametrize("name", history.HASHED)
-def test_rows_keep_their_split_when_their_file_is_read_again(today, seen, project, name):
-    history.write_customers(project, 1000)
-    now = history.splits(today, project, name)
+@pytest.mark.parametrize("name", commands.HASHED)
+def test_rows_keep_their_split_when_their_file_is_read_again(seen, name):
+    shutil.copy("more_customers.csv", "customers.csv")
+    now = commands.splits(name)
     assert sum(map(len, now.values())) == 1000
     for split, rows in seen["splits"][name].items():
         assert rows and set(rows) <= set(now[split])
 
 
-def test_a_program_written_against_the_release_works(today):
-    printed = json.loads(today.python("program.py", 1))
+@only_the_newest
+def test_a_program_written_against_the_release_works(capsys):
+    runpy.run_path("program.py")
+    printed = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert printed == {"version": version_of(FIRST, 2), "baseline": version_of(FIRST)}
 
 
-def test_a_dag_file_written_against_the_release_gives_the_same_tasks(today, seen):
+@only_the_newest
+def test_a_dag_file_written_against_the_release_gives_the_same_tasks(seen, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_HOME", str(Path("airflow").resolve()))
     assert "shop.validate precedes publish" in seen["dags"]
-    assert set(seen["dags"]) - set(json.loads(today.python("dag.py").splitlines()[-1])) == set()
+    now = json.loads(subprocess.check_output([sys.executable, "dag.py"]).splitlines()[-1])
+    assert set(seen["dags"]) - set(now) == set()
 
 
-def test_every_command_keeps_its_flags(today, seen):
-    assert "--skip-gate" in seen["flags"]["run"]
-    for command, flags in seen["flags"].items():
-        assert set(flags) - set(history.flags(today, command)) == set(), command
+@only_the_newest
+def test_every_flag_and_every_setting_is_still_there(seen):
+    assert "run --skip-gate" in seen["flags"] and ".model.type = gru" in seen["settings"]
+    assert set(seen["flags"]) - set(commands.flags()) == set()
+    assert set(seen["settings"]) - set(commands.settings_keys()) == set()

@@ -4,5 +4,4 @@ task: regression
 label: appeal
 features: {size: number, colour: category}
 data: {path: "days/{date}/*.csv", window_days: 5}
-validate: {drift: false}
 gate: {tolerance: 1}

@@ -6,6 +6,5 @@ features: {at: timestamp}
 data: {path: demand.csv, window_days: 90}
 validate: {drift: false}
 forecast: {input_window: 7, horizon: 2, series_key: branch}
-model: {type: gru, hidden_units: [4]}
 train: {epochs: 2}
 gate: {beat_trivial: false, tolerance: 1}

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import sys
 from pathlib import Path
 
 from tensorflow_metadata.proto.v0 import schema_pb2
@@ -10,7 +9,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 import mlcore
 from mlcore import tfx
 
-config = mlcore.load_config(Path("by_key.yaml"), overrides={"train.seed": int(sys.argv[1])}, root="store")
+config = mlcore.load_config(Path("by_key.yaml"), overrides={"train.seed": 1}, root="store")
 assert config == mlcore.load_config(path="by_key.yaml", overrides=[f"train.seed={config.train.seed}"])
 result = mlcore.run(config=config, date=dt.date(2024, 3, 6), promote=True, skip_gate=True)
 assert isinstance(result, mlcore.RunResult)
