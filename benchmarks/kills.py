@@ -37,8 +37,8 @@ from mlcore.registry.targets import targets_behind
 from mlcore.storage.workspace import Workspace
 from tests.registry.targets.mlflow_server import running_mlflow
 
-STAGES = ["plan", "validate", "transform", "train", "select", "export", "evaluate", "publish", "report"]
-KILLS_A_ROUND = {"train": 2, "export": 3, "publish": 3, "rollback": 2, "undo": 2, "gc": 2}
+STAGES = ["plan", "validate", "transform", "train", "select", "export", "evaluate", "refit", "publish", "report"]
+KILLS_A_ROUND = {"train": 2, "refit": 3, "publish": 3, "rollback": 2, "undo": 2, "gc": 2}
 """The others get one."""
 FIRST, SECOND = dt.date(2020, 1, 4), dt.date(2020, 1, 5)
 PIPELINE = """\
@@ -287,7 +287,7 @@ def main():
     arguments = parser.parse_args()
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     import_libraries()
-    for module in ["lightgbm", "mlcore.api", "mlcore.learners.refitting", *["mlflow"] * (not arguments.no_mlflow)]:
+    for module in ["lightgbm", "mlcore.api", "mlcore.learners.exporting", *["mlflow"] * (not arguments.no_mlflow)]:
         importlib.import_module(module)
     with ExitStack() as stack:
         # What a killed run leaves among the temporary files goes with the rest.

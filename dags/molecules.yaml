@@ -10,6 +10,6 @@ features:  # the SDF reader counts the atoms
 data:
   path: data/molecules/*.sdf.gz
 split: {eval: 0.1, test: 0.1}
-model: {hidden_units: [128, 64], dropout: 0.1}
+model: {type: network, hidden_units: [128, 64], dropout: 0.1}
 gate:
   min: {r2: 0.9}

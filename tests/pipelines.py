@@ -18,7 +18,7 @@ SETTINGS = {
     "label": "sold",
     "features": {"size": "number", "colour": "category"},
     "data": {"path": "data/{date}/*.csv", "window_days": 5},
-    "model": {"hidden_units": [8]},
+    "model": {"type": "network", "hidden_units": [8]},
     "train": {"epochs": 4, "learning_rate": 0.03},
     "validate": {"drift": False},
 }
@@ -44,6 +44,8 @@ def write_project(folder, rows_of=sales, days=6, **settings):
     """The pipeline file of a project whose data ends on LAST_DAY. Keywords replace whole sections."""
     for day in map(days_ago, range(days)):
         write_day(folder, day, rows_of(day))
+    if "forecast" in settings:
+        settings.setdefault("model", SETTINGS["model"] | {"type": "gru"})
     file = folder / "pipeline.yaml"
     file.write_text(yaml.safe_dump({**SETTINGS, **settings}, sort_keys=False, allow_unicode=True), encoding="utf-8")
     return file

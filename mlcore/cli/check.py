@@ -5,8 +5,7 @@ from typing import Any
 import yaml
 
 from mlcore.cli.options import AsJson, ConfigFile, Date, Overrides, Root, load, print_fields, print_json, print_table
-from mlcore.learners import learner_of
-from mlcore.learners.training import Training
+from mlcore.learners.from_run import dataset_of, tuned_learner, warm_start_of
 from mlcore.pipeline.stages.plan import draft_plan, resolve_date
 from mlcore.records.training import Transformed
 
@@ -47,14 +46,13 @@ def describe(
     from mlcore.pipeline.commands.check import drafted_through
 
     settings = load(config, overrides, root)
-    run = drafted_through(draft_plan(settings, resolve_date(settings, date)), "transform")
+    run = drafted_through(draft_plan(settings, resolve_date(settings, date), looking=True), "transform")
     # Describing starts no search, so one that is still to come changes nothing here.
-    training, learner = Training.of(run) if run.stage("tune") else Training(run, {}), learner_of(run.plan)
-    planned = learner.planned(training)
+    learner, train = tuned_learner(run), dataset_of(run, "train")
     data = run.output("transform", Transformed).value
     parts = learner.preprocessor.describe(run) | {
-        "model": learner.parts(run, planned),
-        "training": planned.settings,
+        "model": learner.parts(train),
+        "training": learner.planned(train, warm_start_of(run)[0]).settings,
         "label": data.label.model_dump(mode="json", exclude_defaults=True),
         "rows": data.rows,
         "settings": settings.model_dump(mode="json", exclude_none=True),

@@ -6,15 +6,17 @@ import typer
 
 from mlcore.cli.options import metrics_text, print_fields, print_json, print_table
 from mlcore.errors import REJECTED_EXIT_STATUS
+from mlcore.records.data import last_day_of
 from mlcore.records.evaluation import Evaluation
-from mlcore.records.training import Exported, Selected, Trained, Transformed, Tuned
+from mlcore.records.training import Exported, Refitted, Selected, Trained, Transformed, Tuned
 from mlcore.records.validation import Validated
+from mlcore.registry.candidate import served_output
 from mlcore.runs.run import Run
 
 
 def stage_result(run: Run, stage: str, as_json: bool) -> None:
     record = run.stage(stage)
-    if record is None:  # A training worker other than the chief.
+    if record is None:  # A training worker other than the chief, or a refit that was not due.
         return
     fields = {"date": run.plan.date, "run_id": run.plan.run_id, "cached": record.cached, **_fields(run, stage)}
     if as_json:
@@ -57,8 +59,11 @@ def _fields(run: Run, stage: str) -> dict[str, Any]:
             checkpoints = run.output("train", Trained).value.checkpoints
             return {"step": selected.checkpoint.step, "reason": selected.reason, "checkpoints": checkpoints}
         case "export":
-            exported = run.output(stage, Exported)
-            return {"model_path": (exported.files / exported.value.served[0]).url}
+            return {"model_path": (run.output(stage, Exported).files / "model").url}
+        case "refit":
+            served = served_output(run)
+            found = {"model_path": (served.files / "model").url, "fault": run.output(stage, Refitted).value.fault}
+            return {**found, "trained_through": last_day_of(served.value.trained_rows)}
         case "evaluate":
             evaluation = run.output(stage, Evaluation).value
             return evaluation.model_dump(include={"passed", "reason", "metrics", "baseline"})

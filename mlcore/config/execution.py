@@ -7,7 +7,7 @@ from pydantic import Field
 from mlcore.config.base import FreeForm, KeyOf, Name, Section
 from mlcore.config.launchers import LAUNCHERS, LauncherSettings
 
-_Stage = Literal["validate", "transform", "tune", "train", "select", "export", "evaluate", "publish"]
+_Stage = Literal["validate", "transform", "tune", "train", "select", "export", "evaluate", "refit", "publish"]
 STAGE_ORDER: tuple[str, ...] = get_args(_Stage)
 """The stages that follow the plan. The runner, the commands, the DAG and the report all take their order from here."""
 StageName = Literal["default", _Stage, "monitor"]

@@ -11,22 +11,18 @@ ANCHORED = "anchored"
 @dataclass(frozen=True)
 class ModelType:
     learner: str
-    """The import path of a `Learner` class."""
+    """The import path of a `Learner` class, or of a function from a `Setup` to a learner."""
     examples: tuple[str, ...] = ("rows", "windows")
     """What it can learn from."""
     function: str | None = None
     """What `module_file` has to define. A module that does so gets this type by default."""
-    forecaster: str | None = None
-    """The learner of forecasts, if that is another."""
 
 
-STUDENT = "mlcore.learners.student:StudentLearner"
-"""It takes the learner of any of the types below as its teacher."""
 _NETWORK = "mlcore.learners.network.learner:NetworkLearner"
 MODEL_TYPES = {
     "tfx": ModelType("mlcore.learners.tfx.learner:RunFnLearner", function="run_fn"),
     "custom": ModelType(_NETWORK, function="build_model"),
-    "auto": ModelType("mlcore.learners.auto:AutoLearner", forecaster="mlcore.learners.forecast:AutoForecastLearner"),
+    "auto": ModelType("mlcore.learners.auto:auto_learner"),
     "trees": ModelType("mlcore.learners.trees.learner:TreesLearner", ("rows",)),
     "network": ModelType(_NETWORK, ("rows",)),
     "gru": ModelType(_NETWORK, ("windows",)),

@@ -14,7 +14,7 @@ from mlcore.config.execution import PLACED_LIKE, STAGES, Beam, Placement, StageN
 from mlcore.config.features import FeatureSetting
 from mlcore.config.forecast import Forecast
 from mlcore.config.gate import Gate, ThresholdTarget
-from mlcore.config.model_types import MODEL_TYPES
+from mlcore.config.model_types import ANCHORED, BINNED, MODEL_TYPES
 from mlcore.config.monitor import Monitor
 from mlcore.config.prediction import Prediction
 from mlcore.config.publish import Publish
@@ -133,7 +133,7 @@ class Pipeline(Section):
         too_few_days = self.data.window_days < 3 and not self.split.names_days and not self.has_windows
         return self.split.names_shares or not self.has_days or too_few_days
 
-    def model_type(self, defined: Collection[str], auto_by_default: bool = True) -> str:
+    def model_type(self, defined: Collection[str]) -> str:
         """`model.type`, or its default given the names that `module_file` defines."""
         if "trainer_fn" in defined and "run_fn" not in defined and self.model.type in (None, "tfx"):
             raise ConfigError(
@@ -145,25 +145,23 @@ class Pipeline(Section):
             if (function := MODEL_TYPES[named].function) and function not in defined:
                 raise ConfigError(f"model.type is {named}, so {self.module_file} needs {function}.")
             return named
-        network = "gru" if self.has_windows else "network"
-        built_in = "auto" if auto_by_default and self._suits_auto else network
+        # Trees see only a summary of a text or an image, so a blend would gain nothing on those alone.
+        is_table = any(each.type not in ("text", "image") for each in self.features.values())
+        built_in = "auto" if is_table or self.has_windows else "network"
         return next((name for name, each in MODEL_TYPES.items() if each.function in defined), built_in)
 
-    @property
-    def _suits_auto(self) -> bool:
-        """Whether it is a forecast or a table, and the file sets nothing that only a network has."""
-        train = self.train
-        for_network = (
-            self.model.model_dump(exclude_defaults=True, exclude={"student"}),
-            any(name.startswith("model.") for name in train.hyperparameters),
-            train.warm_start or train.base_model,
-            train.workers > 1 or (self.placement("train").replicas or 1) > 1,
-            train.strategy,
-            self.tune,
-            self.module_file,
-        )
-        is_table = any(each.type in ("number", "category", "tags", "timestamp") for each in self.features.values())
-        return (is_table or self.has_windows) and not any(for_network)
+    def network_type(self, defined: Collection[str]) -> str:
+        """Of the Keras network that is trained, alone or in a blend."""
+        if (kind := self.model_type(defined)) != "auto":
+            return kind
+        return "custom" if "build_model" in defined else ANCHORED if self.has_windows else BINNED
+
+    def refits(self, model_type: str) -> bool:
+        """`train.refit` or its default, where there are held-out rows to add."""
+        data, split = self.data, self.split
+        holds_out = not (data.test_path and (data.eval_path or 0 in (split.eval, split.eval_days)))
+        by_default = model_type in ("auto", "trees") and not self.splits_by_hash
+        return holds_out and (by_default if self.train.refit is None else self.train.refit)
 
     def placement(self, stage: str) -> Placement:
         """The settings of `stages.<stage>` over those of `stages.default`."""

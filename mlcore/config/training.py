@@ -13,9 +13,8 @@ Splits = Annotated[list[Literal["train", "eval"]], BeforeValidator(listed), Fiel
 
 class Model(Section):
     type: Annotated[str, KeyOf(MODEL_TYPES)] | None = None
-    """The model family. Default: `tfx` if the module has a `run_fn`, `custom` if it has a `build_model`,
-    else `auto`, a blend of a network with trees or with statistical forecasts. With another `model` setting, a warm
-    start, workers, a strategy, `tune`, a module, or only text features, it is `network`, or `gru` for a forecast."""
+    """The model family. Default: `tfx` if the module has a `run_fn`, `custom` if it has a `build_model`, `network`
+    if all features are texts or images, else `auto`, a blend of a network with trees or with statistical forecasts."""
     hidden_units: list[PositiveInt] | None = None
     """Width of each hidden layer. Default: `[128, 64]`, or none for a lone text feature."""
     dropout: Share | None = None
@@ -60,7 +59,7 @@ class Train(Section):
     checkpoint_steps: PositiveInt | None = None
     """Steps between checkpoints. Default: about one epoch."""
     refit: bool | None = None
-    """After selection, train on through the run's last day, and serve that model. Default: on for `auto` and `trees`
+    """After the gate, train on through the run's last day, and serve that model. Default: on for `auto` and `trees`
     where days are held out."""
     warm_start: bool = False
     """Continue from the newest passing version dated before the run."""

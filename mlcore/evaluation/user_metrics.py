@@ -1,16 +1,26 @@
 """The user's own metrics, from `metrics()` in `module_file`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
+from mlcore.config import Pipeline
 from mlcore.errors import ConfigError, UserCodeError
 from mlcore.evaluation.metric_names import check_metrics_exist, is_built_in
 from mlcore.evaluation.scored import UserMetric
-from mlcore.runs.plan import Plan
-from mlcore.runs.usercode import blame
+from mlcore.runs.usercode import UserCode, blame
 
 
-def user_metrics(plan: Plan) -> dict[str, UserMetric]:
+class WithModule(Protocol):
+    """A plan, or a learner's setup."""
+
+    @property
+    def config(self) -> Pipeline: ...
+
+    @property
+    def module(self) -> UserCode | None: ...
+
+
+def user_metrics(plan: WithModule) -> dict[str, UserMetric]:
     """The functions to give to `Scored` as `extra`. What they raise becomes a UserCodeError."""
     if plan.module is None or "metrics" not in plan.module.names():
         return {}

@@ -1,109 +1,177 @@
-"""What the stages ask of a kind of model.
+"""What a kind of model has to do: fit datasets, and restore a predictor from a checkpoint.
 
 A cached stage asks a learner for its key, so a learner's module imports nothing heavy until it has work to do.
 """
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from mlcore.learners.checks import check_plan
+from mlcore.evaluation.metric_names import default_metric, ranked_by
+from mlcore.learners.checks import check_settings
 from mlcore.learners.preprocessing import Preprocessor
-from mlcore.learners.training import Folders, Model, Training
-from mlcore.records.design import Design
-from mlcore.records.model import ModelSpec, Spelling
-from mlcore.records.training import Checkpoint, Search, Trained, Transformed
-from mlcore.runs.plan import Plan
-from mlcore.runs.run import Run
+from mlcore.learners.selection import Criterion, choose
+from mlcore.learners.setup import Setup
+from mlcore.records.model import LabelSpec, ModelSpec
+from mlcore.records.training import Checkpoint, Search, Trained
 from mlcore.storage import Location
-from mlcore.storage.outputs import Output
 
 if TYPE_CHECKING:
+    from mlcore.learners.blend.blender import Blender
+    from mlcore.learners.dataset import Arrays, Dataset
     from mlcore.serving.export.writing import Predictor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model at one checkpoint of its training."""
+
+    learner: "Learner"
+    train: "Dataset"
+    record: Trained
+    checkpoint: Checkpoint
+    folder: Location
+    """It holds the checkpoint's file."""
+    prefix: str = ""
+    """Of this model's arrays, where the checkpoint is a blend's."""
+
+    @property
+    def exists(self) -> bool:
+        """False once a clean-up has removed the checkpoint."""
+        return (self.folder / self.checkpoint.file).exists()
+
+    @cached_property
+    def arrays(self) -> "Arrays":
+        from mlcore.learners.checkpoints import Checkpoints
+
+        arrays = Checkpoints(self.folder).load(self.checkpoint)
+        return {name.removeprefix(self.prefix): each for name, each in arrays.items() if name.startswith(self.prefix)}
+
+    @cached_property
+    def predictor(self) -> "Predictor":
+        return self.learner.restore(self)
+
+
+@dataclass(frozen=True)
+class Init:
+    """An earlier model to build on. A learner takes from it what still fits, which may be nothing."""
+
+    model: Fitted
+    version: int | None = None
+    """Set for a warm start. Without it the fit is a refit: the same model again, on its own rows and newer ones."""
+
+    @property
+    def is_refit(self) -> bool:
+        return self.version is None
+
+
+@dataclass(frozen=True)
+class Work:
+    """Where a fit leaves what it makes. Any folders will do."""
+
+    checkpoints: Location
+    """Shared by all attempts, so that each can resume where another stopped."""
+    output: Location | None = None
+    """This attempt's own, for its logs."""
+    members: Location | None = None
+    """For the finished members of a blend, where several fits may share them. Default: `checkpoints`."""
+    blender: "Blender | None" = None
+    """Set if each checkpoint has to be blended with finished models."""
 
 
 class Learner(ABC):
     preprocessor = Preprocessor()
+    trains_in_steps = False
+    """Whether `fit` takes many checkpoints on the cluster, and hands each to `Work.blender`."""
     has_checkpoints = True
-    """False if `fit` leaves one finished model, so that there is nothing to select or to follow."""
+    """False if the user's code saves the model, which mlcore can then neither follow nor refit."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
 
     @abstractmethod
-    def planned(self, training: Training) -> Trained:
+    def fit(self, train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work) -> Fitted:
+        """Train, or resume from the checkpoints in `work`. Returns the model at its best checkpoint."""
+
+    @abstractmethod
+    def restore(self, model: Fitted) -> "Predictor":
+        """From the model's arrays."""
+
+    def planned(self, train: "Dataset", init: Init | None) -> Trained:
         """The training's record before its first step: enough to `restore` a checkpoint while the training goes on."""
+        return Trained(metric=self.criterion(train.label).metric, settings={"type": self.setup.model_type})
 
-    @abstractmethod
-    def fit(self, training: Training, folders: Folders) -> Trained | None:
-        """Train, or resume from the checkpoints in the folder. None on a worker other than the chief."""
+    def fitted(self, train: "Dataset", record: Trained, work: Work, **changes: Any) -> Fitted:
+        """What `fit` returns, once its checkpoints are committed. `changes` complete the planned record."""
+        from mlcore.learners.checkpoints import Checkpoints
 
-    @abstractmethod
-    def restore(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint) -> "Predictor":
-        """The model as it was at a checkpoint."""
+        record = record.model_copy(update={"checkpoints": Checkpoints(work.checkpoints).listed(), **changes})
+        best = choose(record.checkpoints, self.criterion(train.label)).checkpoint
+        return Fitted(self, train, record, best, work.checkpoints)
 
-    def check(self, plan: Plan) -> None:
+    def fitted_at_once(self, train: "Dataset", work: Work, learn: Callable[[], tuple["Arrays", int]]) -> Fitted:
+        """All of `fit` for a model with one checkpoint. `learn` returns its arrays, and how many steps it took."""
+        from mlcore.learners.checkpoints import Checkpoints
+
+        store = Checkpoints(work.checkpoints)
+        if store.resumable(repair=True):
+            log.info("train: %s is fitted already", work.checkpoints.name)
+        else:
+            store.commit(*learn(), epoch=1, loss=0, scores={})
+        return self.fitted(train, self.planned(train, None), work)
+
+    @contextmanager
+    def workers(self) -> Iterator[bool]:
+        """Join the other workers, before any other use of TensorFlow. Yields whether this one is the chief."""
+        from mlcore.learners.network.distribution import peers_watched
+
+        with peers_watched():
+            yield self.setup.cluster.is_chief
+
+    def criterion(self, label: LabelSpec) -> Criterion:
+        settings = self.setup.config.select
+        metric = ranked_by(settings.metric or self.default_metric(label), settings.direction)
+        return Criterion(metric, settings.direction, self.setup.function("is_better"))
+
+    def default_metric(self, label: LabelSpec) -> str:
+        return default_metric(label)
+
+    def check(self) -> None:
         """Refuse settings that this learner would ignore."""
-        check_plan(plan)
+        check_settings(self.setup)
 
-    def key(self, run: Run, stage: Literal["train", "export"]) -> Any:
+    def key(self, stage: Literal["train", "export"]) -> Any:
         """The settings that the stage's output depends on, besides those that count for every learner."""
-        config = run.config
+        config = self.setup.config
         if stage == "train":
-            return config.model, config.select if config.train.early_stopping else None, config.threshold
+            return (
+                config.model,
+                config.select if config.train.early_stopping else None,
+                config.threshold,
+                self.setup.found,
+            )
         return None
 
-    def parts(self, run: Run, planned: Trained) -> list[dict[str, Any]]:
+    def parts(self, train: "Dataset") -> list[dict[str, Any]]:
         """The table that `mlcore describe` prints under `model`."""
-        return [{"type": run.plan.model_type}]
+        return [{"type": self.setup.model_type}]
 
-    def search(self, run: Run, trials: Location) -> Search:
+    def search(self, train: "Dataset", valid: "Dataset", folder: Location) -> Search:
         """Search hyperparameters, going on from the trials that the folder holds."""
-        from mlcore.learners.trials import search_by_fitting
+        from mlcore.learners.tuning.fitting import search_by_fitting
 
-        return search_by_fitting(run, self.fit, trials)
+        return search_by_fitting(self, train, valid, folder)
 
-    def refit(self, training: Training, held_out: Model, folder: Location) -> tuple[Checkpoint, Design | None]:
-        """Train `held_out` on, or again in its size, with no eval split. Checkpoints go in the folder."""
-        raise NotImplementedError
+    def export(self, model: Fitted, valid: "Dataset | None", target: Location) -> ModelSpec:
+        """Write the SavedModel: the transform graph, then the predictor, with a threshold fitted on `valid`."""
+        from mlcore.learners.exporting import calibrated_spec, write_export
 
-    @property
-    def can_refit(self) -> bool:
-        return type(self).refit is not Learner.refit
-
-    def write_model(self, run: Run, trained: Output[Trained], checkpoint: Checkpoint, target: Location) -> ModelSpec:
-        """Write the SavedModel: the transform graph, then the restored predictor."""
-        from mlcore.evaluation.threshold import threshold_for
-        from mlcore.features.pretrained.encoders import shared_encoder
-        from mlcore.features.transform.graph import load_graph
-        from mlcore.learners.network.feed import Examples
-        from mlcore.learners.network.steps import scored_by
-        from mlcore.serving.export import writing
-        from mlcore.serving.export.bands import fit_band_factors
-
-        config, transformed = run.config, run.output("transform", Transformed)
-        data, predictor = transformed.value, self.restore(run, trained, checkpoint)
-        examples, size = Examples(transformed.files, data), config.train.eval_batch_size
-        threshold = threshold_for(
-            config, data.rule, lambda split: scored_by(predictor, data.label, examples.batches(split, size))
-        )
-        label = data.label
-        if label.quantiles and data.rule.has_eval:
-            batches = examples.batches("eval", size)
-            label = label.model_copy(update={"band_factors": fit_band_factors(label, predictor, batches)})
-        served = [each for each in data.inputs if each.name in config.features or config.forecast]
-        encoded = [each for each in (trained.value.design or data).tensors if each.encoder]
-        spec = ModelSpec(
-            family=trained.value.settings["type"],
-            inputs=writing.with_arguments(served),
-            label=label,
-            threshold=threshold,
-            windowing=data.rule.windowing,
-            spelling=Spelling.of(config.data.csv),
-            encoders={each.features[0]: each.encoder for each in encoded},
-        )
-        home = run.workspace.home.url
-        encoders = {
-            each.features[0]: (each.name, shared_encoder(home, each.encoder)) for each in encoded if each.encoder
-        }
-        with target.staged() as folder:
-            writing.write_model(
-                spec, load_graph((transformed.files / "graph").url), data.inputs, predictor, folder, encoders
-            )
+        spec = calibrated_spec(model, valid)
+        write_export(model, spec, target)
         return spec

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher, get_close_matches
 from mlcore.config.training import Model, Train
 from mlcore.data.ingest.holidays import check_place
 from mlcore.errors import ConfigError
-from mlcore.runs.plan import Plan
+from mlcore.learners.setup import Setup
 from mlcore.runs.usercode import FUNCTIONS
 
 _RUN_FN_SETTINGS = {
@@ -22,26 +22,26 @@ _SETTINGS = {
 _BUILT_IN_ONLY = ("model.hidden_units", "model.dropout")
 
 
-def check_plan(plan: Plan) -> None:
+def check_settings(setup: Setup) -> None:
     for section, names in _RUN_FN_SETTINGS.items():
         for name in names:
-            if getattr(getattr(plan.config, section), name) is not None:
+            if getattr(getattr(setup.config, section), name) is not None:
                 raise ConfigError(f"{section}.{name} applies only to a module_file with a run_fn. Remove it.")
-    if plan.config.forecast and plan.config.forecast.holidays:
-        check_place(plan.config.forecast.holidays)
-    _check_module_is_used(plan)
-    for where, given in plan.hyperparameter_names.items():
-        check_hyperparameters(plan, where, given)
+    if setup.config.forecast and setup.config.forecast.holidays:
+        check_place(setup.config.forecast.holidays)
+    _check_module_is_used(setup)
+    for where, given in setup.hyperparameter_names.items():
+        check_hyperparameters(setup, where, given)
 
 
-def check_hyperparameters(plan: Plan, where: str, names: Iterable[str]) -> None:
+def check_hyperparameters(setup: Setup, where: str, names: Iterable[str]) -> None:
     for name in names:
-        if why := _why_unread(plan, name):
+        if why := _why_unread(setup, name):
             raise ConfigError(f"{where}: nothing reads {name!r}. {why}")
 
 
-def _why_unread(plan: Plan, name: str) -> str:
-    users = plan.module if plan.network_type == "custom" else None
+def _why_unread(setup: Setup, name: str) -> str:
+    users = setup.module if setup.config.network_type(setup.defined) == "custom" else None
     if users and name in _BUILT_IN_ONLY:
         return "It shapes only mlcore's own networks. Give build_model a name without a dot."
     if name in _SETTINGS.values():
@@ -56,10 +56,10 @@ def _why_unread(plan: Plan, name: str) -> str:
     )
 
 
-def _check_module_is_used(plan: Plan) -> None:
-    config, names = plan.config, plan.module.names() if plan.module else set()
+def _check_module_is_used(setup: Setup) -> None:
+    config, names = setup.config, setup.defined
     named = [function.rpartition(":")[0] for function in (config.data.reader, config.train.strategy) if function]
-    if plan.module is None or names.intersection(FUNCTIONS) or config.module_file in named:
+    if setup.module is None or names.intersection(FUNCTIONS) or config.module_file in named:
         return
     likeness, found, meant = max(
         ((SequenceMatcher(None, name, known).ratio(), name, known) for name in names for known in FUNCTIONS),

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlcore.records.analysis import AnalysisChoice
 from mlcore.records.base import Record
-from mlcore.records.data import SplitName, SplitRule, TrainedRows, last_day_of
+from mlcore.records.data import SplitName, SplitRule, TrainedRows
 from mlcore.records.design import Design
 from mlcore.records.model import InputSpec, LabelSpec, ModelSpec, TensorSpec
 
@@ -87,7 +87,7 @@ class Checkpoint(Record):
     step: int
     epoch: float
     loss: float | None
-    """Mean training loss since the checkpoint before. None if it was not finite."""
+    """Mean training loss since the checkpoint before. None if it was not finite, and 0 if it is not measured."""
     scores: dict[str, float | None]
     """On the eval split."""
     file: str
@@ -97,7 +97,7 @@ class Checkpoint(Record):
 
 
 class Trained(Record):
-    checkpoints: list[Checkpoint]
+    checkpoints: list[Checkpoint] = []
     metric: str
     """What checkpoints are chosen by."""
     settings: dict[str, Any]
@@ -110,9 +110,15 @@ class Trained(Record):
     """The version that training continued from."""
     start_reason: str = ""
     stop_reason: str = ""
-    trained_rows: list[TrainedRows]
+    trained_rows: list[TrainedRows] = []
     """Of this training and all that it continued."""
+    members: dict[str, "Trained"] = {}
+    """What was planned for each finished member of a blend."""
     teacher: "Teacher | None" = None
+
+
+TEACHER_CHECKPOINTS = "teacher/checkpoints"
+"""Where a teacher's checkpoints lie among its student's."""
 
 
 class Teacher(Record):
@@ -126,16 +132,6 @@ class Selected(Record):
     reason: str
 
 
-REFITTED = "refitted"
-
-
-class Refit(Record):
-    """Beside the held-out `model/` lies `refitted/`, which is served, unless it has a fault."""
-
-    trained_rows: list[TrainedRows] = []
-    fault: str | None = None
-
-
 class Exported(Record):
     """Beside it lies `model/`, the SavedModel."""
 
@@ -145,15 +141,11 @@ class Exported(Record):
     aliases: list[str] = []
     """Other identities of the same model."""
     trained_rows: list[TrainedRows]
-    refit: Refit | None = None
 
-    @property
-    def served(self) -> tuple[str, list[TrainedRows]]:
-        """The folder of the model to serve, and the rows that it has trained on."""
-        return (
-            (REFITTED, self.refit.trained_rows) if self.refit and not self.refit.fault else ("model", self.trained_rows)
-        )
 
-    @property
-    def trained_through(self) -> dt.date | None:
-        return last_day_of(self.served[1])
+class Refitted(Record):
+    """Beside it lies `model/`, which is served in place of the export, unless it has a fault."""
+
+    identity: str = ""
+    trained_rows: list[TrainedRows] = []
+    fault: str | None = None

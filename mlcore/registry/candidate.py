@@ -8,7 +8,7 @@ from mlcore.errors import MlcoreError
 from mlcore.records.data import Partition
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import HeldOut, Judgement, Version
-from mlcore.records.training import REFITTED, Exported, Trained, Transformed
+from mlcore.records.training import Exported, Refitted, Trained, Transformed
 from mlcore.records.validation import Validated
 from mlcore.registry.lineage import source_of, sources_of, store_sources
 from mlcore.registry.promotion import obstacle
@@ -19,17 +19,26 @@ from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output
 
 JUDGEMENT = "judgement.json"
+_SET_ASIDE = "The refitted model was set aside for the held-out one."
 _ONLY_JUDGING = {"gate", "validate"}
 _MOST_REREADS = 2
 """Files that are written to all the time would otherwise keep every model from going live."""
+
+
+def served_output(run: Run) -> Output[Exported] | Output[Refitted]:
+    """The one whose `model/` the run's version serves: the refit's, if there is a sound one."""
+    refit = run.find("refit", Refitted)
+    return refit if refit and not refit.value.fault else run.output("export", Exported)
 
 
 def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version:
     home, date, verdict = run.workspace.home, run.plan.date, evaluation.value
     exported = run.output("export", Exported)
     base_model = run.output("train", Trained).value.base_model
-    served, trained_rows = exported.value.served
+    refit, served = run.find("refit", Refitted), served_output(run)
+    is_refitted, fault = served.key != exported.key, refit and refit.value.fault
     held_out = HeldOut(model=home.relative(exported.files / "model"), trained_rows=exported.value.trained_rows)
+    aliases = [exported.value.identity] if is_refitted else exported.value.aliases
     known = state.version_of(date, exported.key)
     used = {(partition.date, partition.role) for partition in run.output("validate", Validated).value.partitions}
     transformed = run.output("transform", Transformed).value
@@ -47,11 +56,11 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
         created=known.created if known and known.number not in state.removed else dt.datetime.now(dt.UTC),
         run=home.relative(run.folder),
         outputs={**stages, "evaluate": evaluation.key, "sources": sources},
-        model=home.relative(exported.files / served),
-        identity=exported.value.identity,
-        aliases=[*exported.value.aliases, *_withdrawn_twins(run, state, partitions, base_model)],
+        model=home.relative(served.files / "model"),
+        identity=served.value.identity,
+        aliases=[*aliases, *_withdrawn_twins(run, state, partitions, base_model)],
         passed=verdict.passed,
-        reason=verdict.reason,
+        reason=f"{verdict.reason} {_SET_ASIDE} {fault}" if fault else verdict.reason,
         gate_skipped=verdict.gate_skipped,
         forced=verdict.gate_skipped and any(check.outcome == "failed" for check in verdict.checks),
         metric=verdict.metric,
@@ -60,8 +69,8 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
         best=verdict.best,
         base_model=base_model,
         split=transformed.rule,
-        trained_rows=trained_rows,
-        held_out=held_out if served == REFITTED else None,
+        trained_rows=served.value.trained_rows,
+        held_out=held_out if is_refitted else None,
     )
 
 

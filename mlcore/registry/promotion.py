@@ -45,8 +45,9 @@ def entry_for(
     if number in state.withdrawn:
         return None
     if known and number in state.was_live:
-        # Its verdict is settled. Only its files can be new.
-        if known.model == version.model and number not in state.removed:
+        # Its verdict is settled. Only its files can be new, and a refit is no stand-in for a held-out model.
+        has_new_files = known.model != version.model and bool(known.held_out) == bool(version.held_out)
+        if not has_new_files and number not in state.removed:
             return None
         version = known.model_copy(update={name: getattr(version, name) for name in _OF_ITS_FILES})
     elif known and not (goes_live or new_answer or number in state.removed) and _standing(known) == _standing(version):

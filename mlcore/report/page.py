@@ -1,11 +1,13 @@
 """Gathers whatever a run has produced, and writes it as one HTML file."""
 
+from mlcore.records.data import last_day_of
 from mlcore.records.evaluation import CURVES_FILE, Curves, Evaluation
 from mlcore.records.importance import IMPORTANCE_FILE, Importance
 from mlcore.records.report import Plots
 from mlcore.records.run import RunResult
-from mlcore.records.training import Exported, Selected, Trained, Transformed
+from mlcore.records.training import Exported, Refitted, Selected, Trained, Transformed
 from mlcore.records.validation import Validated
+from mlcore.registry.candidate import served_output
 from mlcore.registry.log import Registry
 from mlcore.report import views
 from mlcore.report.header import header_of
@@ -38,7 +40,8 @@ def write_report(run: Run, result: RunResult | None = None) -> None:
         transformed=transformed,
         trained=_value(trained),
         selected=_value(selected),
-        exported=_value(run.find("export", Exported)),
+        refitted=_value(run.find("refit", Refitted)),
+        trained_through=run.find("export", Exported) and last_day_of(served_output(run).value.trained_rows),
         evaluation=evaluation,
         importance=Importance.read_if_present(evaluated.files / IMPORTANCE_FILE) if evaluated else None,
         confusion=curves and curves.confusion,

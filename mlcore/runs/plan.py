@@ -4,7 +4,6 @@ import datetime as dt
 from typing import Any
 
 from mlcore.config import Pipeline
-from mlcore.config.model_types import ANCHORED, BINNED
 from mlcore.config.pipeline import Origin
 from mlcore.records.base import Record
 from mlcore.records.data import Partition
@@ -41,8 +40,6 @@ class Plan(Record):
     """The text of each schema and vocabulary file that the settings name, by address."""
     encoders: dict[str, str] = {}
     """For each feature with a pretrained encoder, the digest of its files, which the store holds."""
-    auto_by_default: bool = False
-    """Unset in a plan from before `auto` existed, which has to finish as the network that it began."""
     arguments: str = "CONFIG"
     """`config.origin.arguments`, which is no setting and so is not stored with them."""
     revision: str | None = None
@@ -59,30 +56,16 @@ class Plan(Record):
         return self.code[self.config.module_file] if self.config.module_file else None
 
     @property
-    def hyperparameter_names(self) -> dict[str, list[str]]:
-        """By the setting that gives them."""
-        train, tune = self.config.train, self.config.tune
-        return {"train.hyperparameters": list(train.hyperparameters), "tune.space": list(tune.space) if tune else []}
-
-    @property
     def model_type(self) -> str:
-        return self.config.model_type(self.module.names() if self.module else (), self.auto_by_default)
+        return self.config.model_type(self.module.names() if self.module else ())
 
     @property
     def network_type(self) -> str:
-        """Of the Keras network that the run trains, alone or in a blend."""
-        if self.model_type != "auto":
-            return self.model_type
-        return "custom" if self.defines("build_model") else ANCHORED if self.config.forecast else BINNED
+        return self.config.network_type(self.module.names() if self.module else ())
 
     @property
     def refits(self) -> bool:
-        config = self.config
-        holds_out = not (
-            config.data.test_path and (config.data.eval_path or 0 in (config.split.eval, config.split.eval_days))
-        )
-        by_default = self.model_type in ("auto", "trees") and not config.splits_by_hash
-        return holds_out and (by_default if config.train.refit is None else config.train.refit)
+        return self.config.refits(self.model_type)
 
     def defines(self, function: str) -> bool:
         """Whether `module_file` has this function."""

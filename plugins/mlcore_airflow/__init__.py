@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mlcore_airflow.operators.stages import EvaluateOperator as EvaluateOperator
     from mlcore_airflow.operators.stages import ExportOperator as ExportOperator
     from mlcore_airflow.operators.stages import PublishOperator as PublishOperator
+    from mlcore_airflow.operators.stages import RefitOperator as RefitOperator
     from mlcore_airflow.operators.stages import RejudgeOperator as RejudgeOperator
     from mlcore_airflow.operators.stages import SelectCheckpointOperator as SelectCheckpointOperator
     from mlcore_airflow.operators.stages import TrainOperator as TrainOperator
@@ -46,6 +47,7 @@ _MODULE_OF = {
     "PlanOperator": "operators.planning",
     "PredictOperator": "operators.predict",
     "PublishOperator": "operators.stages",
+    "RefitOperator": "operators.stages",
     "RejudgeOperator": "operators.stages",
     "RetentionOperator": "operators.retention",
     "RollbackOperator": "operators.actions",

@@ -45,7 +45,7 @@ def write_project(folder, days=WINDOW + 1, **settings):
         "features": {"size": "number", SCRIPT: "category"},
         "data": {"path": "data/{date}/*.csv", "window_days": WINDOW},
         "split": {"eval_days": 1, "test_days": 1},
-        "model": {"hidden_units": [8]},
+        "model": {"type": "network", "hidden_units": [8]},
         "train": {"epochs": 3, "learning_rate": 0.03},
         "validate": {"drift": False},
         "gate": {"slices": [SCRIPT]},

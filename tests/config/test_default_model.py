@@ -1,34 +1,59 @@
+import datetime as dt
+
 import pytest
 
 from mlcore.config import Pipeline
+from mlcore.runs.plan import Plan
+from mlcore.runs.usercode import UserCode
 from tests.series import settings_of
 
-TABLE = {"name": "p", "task": "binary", "label": "y", "features": {"x": "number"}, "data": {"path": "d.csv"}}
+TABLE = {"name": "p", "task": "binary", "label": "y", "features": {"x": "number"}, "data": {"path": "{date}.csv"}}
+FOR_THE_NETWORK = [
+    {"model": {"dropout": 0}},
+    {"model": {"hidden_units": []}},
+    {"train": {"hyperparameters": {"model.dropout": 0}}},
+    {"train": {"warm_start": True}},
+    {"train": {"base_model": 1}},
+    {"train": {"workers": 2}},
+    {"train": {"strategy": "mine.py:strategy"}},
+    {"tune": {}},
+    {"module_file": "mine.py"},
+]
 
 
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({}, "auto"),
-        ({"train": {"epochs": 2, "seed": 3, "workers": 1}, "features": {"x": "category", "note": "text"}}, "auto"),
-        ({"model": {"type": "auto", "dropout": 0}, "train": {"warm_start": True}}, "auto"),
-        ({"features": {"note": "text"}}, "network"),
-        ({"model": {"dropout": 0}}, "network"),
-        ({"model": {"hidden_units": []}}, "network"),
-        ({"train": {"hyperparameters": {"model.dropout": 0}}}, "network"),
-        ({"train": {"warm_start": True}}, "network"),
-        ({"train": {"base_model": 1}}, "network"),
-        ({"train": {"workers": 2}}, "network"),
-        ({"train": {"strategy": "mine.py:strategy"}}, "network"),
-        ({"tune": {}}, "network"),
-        ({"module_file": "mine.py"}, "network"),
-    ],
-)
-def test_a_table_gets_auto_unless_the_file_sets_what_only_a_network_has(settings, expected):
-    assert Pipeline.model_validate(TABLE | settings).model_type(()) == expected
+def plan_of(settings, source="def metrics(): ..."):
+    config = Pipeline.model_validate(settings)
+    code = {str(config.module_file): UserCode(reference="mine.py", sources={"mine.py": source})}
+    now = dt.datetime(2024, 3, 6, tzinfo=dt.UTC)
+    return Plan(run_id="r", date=now.date(), created=now, config=config, promote=True, partitions=[], code=code)
 
 
-def test_a_forecast_gets_auto_by_the_same_rule_and_a_plan_from_before_auto_keeps_its_gru():
-    default, shaped = (Pipeline.model_validate(settings_of(model=model)) for model in ({}, {"dropout": 0}))
-    assert (default.model_type(()), shaped.model_type(())) == ("auto", "gru")
-    assert default.model_type((), auto_by_default=False) == "gru"
+def as_stored_by_format_2(plan, **fields):
+    return Plan.from_stored(plan.model_dump(mode="json") | fields, 2)
+
+
+@pytest.mark.parametrize("settings", FOR_THE_NETWORK)
+def test_no_setting_of_the_network_changes_the_kind_of_model_or_ends_its_refit(settings):
+    for plan in (plan_of(TABLE | settings), plan_of(settings_of() | settings)):
+        assert (plan.model_type, plan.refits) == ("auto", True)
+
+
+@pytest.mark.parametrize(("source", "kind"), [("def build_model(): ...", "custom"), ("def run_fn(): ...", "tfx")])
+def test_a_module_that_makes_the_model_does(source, kind):
+    plan = plan_of(TABLE | {"module_file": "mine.py"}, source)
+    assert plan.model_type == as_stored_by_format_2(plan, auto_by_default=True).model_type == kind
+
+
+def test_text_alone_gets_a_network():
+    assert plan_of(TABLE | {"features": {"note": "text"}}).model_type == "network"
+
+
+@pytest.mark.parametrize("settings", FOR_THE_NETWORK)
+def test_a_stored_plan_keeps_the_network_that_its_settings_chose(settings):
+    assert as_stored_by_format_2(plan_of(TABLE | settings), auto_by_default=True).model_type == "network"
+
+
+def test_a_stored_plan_keeps_its_blend_unless_it_is_from_before_there_were_any():
+    assert as_stored_by_format_2(plan_of(TABLE), auto_by_default=True).model_type == "auto"
+    assert as_stored_by_format_2(plan_of(TABLE)).model_type == "network"
+    assert as_stored_by_format_2(plan_of(settings_of())).model_type == "gru"

@@ -54,7 +54,7 @@ def project(tmp_path_factory):
     settings = settings_of(
         features={"promotion": "number", "sky": "category", "size": "category", "time": "timestamp"},
         forecast={"input_window": WINDOW, "horizon": HORIZON, "known_future": ["promotion"], "static": ["size"]},
-        model={"hidden_units": [4]},
+        model={"type": "gru", "hidden_units": [4]},
         train={"epochs": 16, "learning_rate": 0.01},
         gate={"slices": ["size", "sky"]},
     )
@@ -200,7 +200,7 @@ def test_predict_says_what_the_input_lacks(project, change, message):
 
 def test_user_preprocessing_and_an_own_model_forecast_in_the_labels_units(project):
     (project.folder / "model.py").write_text(MODULE)
-    config = load_config(project.folder / "pipeline.yaml", ["module_file=model.py"])
+    config = load_config(project.folder / "pipeline.yaml", ["module_file=model.py", "model.type=null"])
     result = mlcore.run(config, day(DAYS - 1), promote=False)
     assert result.baseline == project.result.version
     assert result.metrics["mae"] < result.metrics["naive_mae"]

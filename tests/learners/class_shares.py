@@ -1,11 +1,10 @@
-"""A learner in one module: it predicts the classes' shares of the training split, whatever the row holds."""
+"""A learner in one module: it predicts the classes' shares of its training rows, whatever a row holds."""
 
 import numpy as np
 import tensorflow as tf
 
+from mlcore.data.columns.declared import TARGET
 from mlcore.learners.base import Learner
-from mlcore.learners.network.checkpoints import Checkpoints
-from mlcore.records.training import Trained, Transformed
 
 
 class Shares:
@@ -19,14 +18,9 @@ class Shares:
 
 
 class SharesLearner(Learner):
-    def planned(self, training):
-        data = training.run.output("transform", Transformed).value
-        return Trained(checkpoints=[], metric="latest", settings={"type": "shares"}, trained_rows=[data.trained_rows])
+    def fit(self, train, valid, init, work):
+        counts = sum(np.bincount(batch[TARGET], minlength=2) for batch in train.batches(1000))
+        return self.fitted_at_once(train, work, lambda: ({"shares": np.float32(counts / counts.sum())}, 1))
 
-    def fit(self, training, folders):
-        shares = np.float32(training.run.output("transform", Transformed).value.label.shares)
-        checkpoint = Checkpoints(folders.checkpoints).commit({"shares": shares}, 1, epoch=1, loss=0, scores={})
-        return self.planned(training).model_copy(update={"checkpoints": [checkpoint]})
-
-    def restore(self, run, trained, checkpoint):
-        return Shares(Checkpoints(run.workspace.checkpoints(trained.key)).load(checkpoint)["shares"])
+    def restore(self, model):
+        return Shares(model.arrays["shares"])

@@ -1,22 +1,18 @@
 """`auto` and `trees`, through the real stages."""
 
 import json
-import logging
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
-from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
-from mlcore.learners.network.checkpoints import Checkpoints
-from mlcore.learners.training import Training
+from mlcore.learners.from_run import dataset_of
 from mlcore.pipeline.commands.continuous_eval import watch
 from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Selected, Trained, Tuned
-from mlcore.runs.plan import Plan
 from mlcore.serving.export.client import load_model
 from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
@@ -82,32 +78,9 @@ def test_any_checkpoint_is_a_whole_blend(run):
 
 
 def test_describe_lists_the_trees_and_the_layers(run):
-    learner = learner_of(run.plan)
-    types = [each["type"] for each in learner.parts(run, learner.planned(Training.of(run)))]
+    types = [each["type"] for each in learner_of(run.plan).parts(dataset_of(run, "train"))]
     assert types[:2] == ["LightGBM"] * 2
     assert "NumberCodes" in types
-
-
-def test_a_killed_training_resumes_to_the_same_model(project, monkeypatch, caplog):
-    whole = run_to(project, "train", "train.seed=1").output("train", Trained)
-    digests = [each.digest for each in whole.value.checkpoints]
-    (whole.files.parent).delete()
-    commit = Checkpoints.commit
-
-    def dies_later(self, arrays, step, **fields):
-        if step == whole.value.checkpoints[2].step:
-            raise KeyboardInterrupt
-        return commit(self, arrays, step, **fields)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoints, "commit", dies_later)
-        run_to(project, "train", "train.seed=1")
-    with caplog.at_level(logging.INFO, "mlcore"):
-        resumed = run_to(project, "select", "train.seed=1").output("train", Trained)
-    assert [each.digest for each in resumed.value.checkpoints] == digests
-    assert "resuming with the finished trees and extra_trees" in caplog.text
-    assert "resuming at step" in caplog.text
-    assert all(f"select: {name} " in caplog.text for name in MEMBERS)
 
 
 def test_a_warm_start_continues_the_network_and_fits_new_trees(project, run):
@@ -154,17 +127,6 @@ def test_auto_blends_a_users_model_on_their_preprocessing_equally_without_an_eva
     outputs = predicted(run, rows)
     assert np.mean(outputs.argmax(axis=1) == rows.grade) > 0.95
     np.testing.assert_allclose(outputs.sum(axis=1), 1, atol=1e-5)
-
-
-def test_trees_refuse_a_search(project):
-    with pytest.raises(ConfigError, match="a search tunes a network"):
-        run_to(project, "transform", "model.type=trees", "tune.trials=2")
-
-
-def test_a_plan_from_before_auto_keeps_its_network(tmp_path):
-    planned = run_to(write_project(tmp_path, model={}), "validate").plan
-    stored = planned.model_dump(mode="json", exclude={"auto_by_default"})
-    assert (planned.model_type, Plan.from_stored(stored, 2).model_type) == ("auto", "network")
 
 
 def test_a_search_tunes_the_network_of_a_blend_that_can_be_watched(project, tmp_path):

@@ -8,7 +8,7 @@ from tests.pipelines import LAST_DAY, days_ago, sales, write_project
 
 
 def test_one_module_and_one_line_add_a_learner(tmp_path, monkeypatch):
-    file = write_project(tmp_path, model={"type": "shares"}, split={"eval_days": 1, "test_days": 1})
+    file = write_project(tmp_path, model={"type": "shares"}, train={"refit": True})
     with pytest.raises(ConfigError, match="'shares' is not valid"):
         mlcore.load_config(file)
     monkeypatch.setitem(MODEL_TYPES, "shares", ModelType("tests.learners.class_shares:SharesLearner", ("rows",)))
@@ -17,5 +17,5 @@ def test_one_module_and_one_line_add_a_learner(tmp_path, monkeypatch):
 
     assert result.status == "live"
     serve = tf.saved_model.load(result.model_path).signatures["serving_default"]
-    share = sum(sales(days_ago(count))["sold"].mean() for count in (2, 3, 4)) / 3
+    share = sum(sales(days_ago(count))["sold"].mean() for count in range(5)) / 5
     assert serve(size=tf.constant([1.0]), colour=tf.constant(["red"]))["probability"].numpy() == pytest.approx([share])

@@ -5,17 +5,19 @@ import pandas as pd
 import pytest
 
 import mlcore
-from mlcore.config import load_config
+from mlcore.config import Pipeline, load_config
 from mlcore.data.columns.tensors import tf
 from mlcore.errors import ConfigError
-from mlcore.learners import learner_of
-from mlcore.learners.training import Folders, Training
-from mlcore.pipeline.stages.plan import plan
+from mlcore.learners import build_learner
+from mlcore.learners.base import Work
+from mlcore.learners.from_run import dataset_of, tuned_learner, valid_of
+from mlcore.learners.setup import Setup
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Trained
 from mlcore.runs.lookup import latest_run
 from tests.encoders import write_bert
 from tests.pipelines import LAST_DAY, sales, write_project
+from tests.series import settings_of
 
 
 @pytest.mark.integration
@@ -27,7 +29,7 @@ def test_a_student_of_a_blend_is_judged_refitted_served_and_resumed(tmp_path):
     run = latest_run(load_config(file))
     trained, evaluation = run.output("train", Trained), run.output("evaluate", Evaluation).value
     assert len(trained.value.teacher.checkpoint.members) > 1
-    assert result.status == "live" and run.output("export", Exported).value.served[0] == "refitted"
+    assert result.status == "live" and result.trained_through == LAST_DAY
     assert evaluation.student.metrics == result.metrics
     assert result.metrics["auc"] > evaluation.teacher.metrics["auc"] - 0.01 > 0.95
     assert evaluation.student.size < evaluation.teacher.size
@@ -39,7 +41,7 @@ def test_a_student_of_a_blend_is_judged_refitted_served_and_resumed(tmp_path):
 
     checkpoints, last = run.workspace.checkpoints(trained.key), trained.value.checkpoints[-1]
     (checkpoints / last.file).delete()
-    resumed = learner_of(run.plan).fit(Training.of(run), Folders(checkpoints))
+    resumed = tuned_learner(run).fit(dataset_of(run, "train"), valid_of(run), None, Work(checkpoints)).record
     assert resumed.teacher == trained.value.teacher and resumed.checkpoints[-1].scores == last.scores
 
 
@@ -64,9 +66,6 @@ def test_a_student_is_served_without_its_teachers_encoder(tmp_path):
     assert result.metrics["accuracy"] > 0.95
 
 
-@pytest.mark.parametrize("train", [{"warm_start": True}, {"workers": 2}])
-def test_what_a_student_cannot_do_is_refused(tmp_path, train):
-    run = plan(load_config(write_project(tmp_path, model={"student": True}, train=train)), LAST_DAY)
-
-    with pytest.raises(ConfigError, match=r"model\.student does not go with"):
-        learner_of(run.plan).check(run.plan)
+def test_a_forecast_has_no_student():
+    with pytest.raises(ConfigError, match="small network already"):
+        build_learner(Setup(Pipeline.model_validate(settings_of(model={"student": True})))).check()

@@ -15,7 +15,7 @@ from mlcore.records.data import ParsedPartition, SplitRule, TrainedRows
 from mlcore.records.evaluation import Check, Evaluation
 from mlcore.records.model import LabelSpec, ModelSpec
 from mlcore.records.run import StageRecord
-from mlcore.records.training import REFITTED, ExampleFile, Exported, Refit, Trained, Transformed
+from mlcore.records.training import ExampleFile, Exported, Refitted, Trained, Transformed
 from mlcore.records.validation import Validated
 from mlcore.registry.log import Registry
 from mlcore.storage.fingerprints import fingerprint
@@ -23,7 +23,10 @@ from mlcore.storage.workspace import Workspace
 
 MODEL_FILES = ("assets/vocabulary", "saved_model.pb", "variables/variables.data", "variables/variables.index")
 LABEL = LabelSpec(task="binary", names=["y"])
-PIPELINE = "{name: p, task: binary, label: y, features: {x: number}, data: {path: 'data/{date}/*.csv', window_days: 3}}"
+PIPELINE = """
+{name: p, task: binary, label: y, features: {x: number}, data: {path: 'data/{date}/*.csv', window_days: 3},
+ train: {refit: false}}
+"""
 
 
 def day(number):
@@ -89,11 +92,14 @@ class Nights:
 
         def export(files):
             for name in MODEL_FILES:
-                for folder in ["model", *[REFITTED] * refits]:
-                    (files / folder / name).write_bytes(key.encode())
+                (files / "model" / name).write_bytes(key.encode())
             spec = ModelSpec(family="network", inputs=[], label=LABEL)
-            refit = Refit() if refits else None
-            return Exported(spec=spec, identity=identity or key, aliases=aliases, trained_rows=[], refit=refit)
+            own, others = (next(iter(aliases), f"{key}-held-out"), []) if refits else (identity or key, aliases)
+            return Exported(spec=spec, identity=own, aliases=others, trained_rows=[])
+
+        def refit(files):
+            export(files)
+            return Refitted(identity=identity or key)
 
         outputs = {
             "validate": validated,
@@ -102,6 +108,8 @@ class Nights:
             "export": self.workspace.outputs("export", Exported).obtain(key, export),
             "evaluate": self._verdict(key, run.plan.baseline, validated, passes, run.plan.skip_gate),
         }
+        if refits:
+            outputs["refit"] = self.workspace.outputs("refit", Refitted).obtain(f"{key}-refit", refit)
         for name, output in outputs.items():
             run.record_stage(name, StageRecord(key=output.key, seconds=0, cached=output.cached))
         return run

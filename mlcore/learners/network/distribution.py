@@ -4,9 +4,10 @@ import functools
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
@@ -17,6 +18,7 @@ with heavy_imports():
     import tensorflow as tf
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class Cluster:
             return flag
         votes = self.strategy.run(tf.identity, (tf.constant(float(flag)),))
         return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
+
+    def chief_first(self, work: Callable[[], T]) -> T:
+        """For work that stores its result: the other workers wait for the chief, and then find it done."""
+        if self.is_chief:
+            result = work()
+        self.any(False)
+        return result if self.is_chief else work()
 
 
 @contextmanager
@@ -75,12 +84,6 @@ def cluster_of(config: Pipeline, code: Mapping[str, UserCode]) -> Cluster:
     else:
         strategy = tf.distribute.get_strategy()
     return Cluster(strategy, worker, workers)
-
-
-def alone() -> Cluster:
-    """This process by itself, whatever TF_CONFIG says."""
-    _prepare_devices()
-    return Cluster(tf.distribute.get_strategy())
 
 
 def divide_cpu(workers: int) -> None:

@@ -2,73 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
-from mlcore.data.ingest.pieces import flat_values
+from mlcore.data.columns.declared import NAIVE, SCALE
 from mlcore.errors import DataError
-from mlcore.evaluation.targets import encode_targets
-from mlcore.features.transform.files import LANES, WEIGHT, place_of, read_lanes, rows_in_lane
-from mlcore.records.data import SplitName
+from mlcore.features.transform.files import LANES, WEIGHT, rows_in_lane
+from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.records.model import TensorSpec
-from mlcore.records.training import ExampleFile, Transformed
-from mlcore.storage import Location
 
-Arrays = dict[str, np.ndarray]
 Group = tuple[int, ...]
 
-# The share of ids that training replaces with an unknown one, so that the unknown ids get trained.
-_HIDDEN_SHARE = {"id": 0.02, "tags": 0.02, "tokens": 0.2}
 _MOST_SHIFT = 1 / 12
 _MOST_BUFFER_BYTES = 256 * 2**20
 _FILES_THAT_MIX = 16
-
-
-class Examples:
-    """The transform stage's files, as arrays."""
-
-    def __init__(self, folder: Location, data: Transformed) -> None:
-        self.folder = folder
-        self.data = data
-        self.hidden_shares = _HIDDEN_SHARE
-        self.row_bytes = 4 * (sum(math.prod(spec.shape) for spec in data.tensors) + math.prod(data.label.shape) + 1)
-
-    @property
-    def graph(self) -> Location:
-        return self.folder / "graph"
-
-    def with_training_files(self, files: list[ExampleFile]) -> "Examples":
-        return Examples(self.folder, self.data.model_copy(update={"files": self.data.files | {"train": files}}))
-
-    def read(self, file: ExampleFile, lanes: Iterable[int]) -> pa.Table:
-        return read_lanes(place_of(file, self.folder), lanes)
-
-    def arrays(self, table: pa.Table) -> Arrays:
-        arrays = {
-            spec.name: flat_values(table[spec.name]).to_numpy().reshape(-1, *spec.shape) for spec in self.data.tensors
-        }
-        for name in (TARGET, NAIVE):
-            if name in table.column_names:
-                arrays[name] = self.targets(table[name])
-        if SCALE in table.column_names:
-            arrays[SCALE] = flat_values(table[SCALE]).to_numpy().reshape(-1, len(self.data.label.names))
-        return arrays | {WEIGHT: table[WEIGHT].to_numpy()}
-
-    def targets(self, column: pa.ChunkedArray) -> np.ndarray:
-        return encode_targets(column, self.data.label)
-
-    def whole(self, file: ExampleFile) -> Arrays:
-        return self.arrays(self.read(file, range(LANES)))
-
-    def batches(self, split: SplitName, size: int) -> Iterator[Arrays]:
-        """Every example of a split once."""
-        for file in self.data.files[split]:
-            arrays = self.whole(file)
-            for start in range(0, file.rows, size):
-                yield {name: values[start : start + size] for name, values in arrays.items()}
 
 
 class _Files:
@@ -78,9 +27,9 @@ class _Files:
     or all, the lanes take them in the same order, and a file is read once for all of a worker's lanes.
     """
 
-    def __init__(self, examples: Examples, lanes: Sequence[int], seed: int, buffer_rows: int) -> None:
+    def __init__(self, examples: Dataset, lanes: Sequence[int], seed: int, buffer_rows: int) -> None:
         self.examples, self._lanes, self._seed, self._buffer_rows = examples, lanes, seed, buffer_rows
-        self._files = examples.data.files["train"]
+        self._files = examples.files
         self._starts = [0, *itertools.accumulate(file.rows for file in self._files)]
         self._together = buffer_rows >= self._starts[-1] * min(1, _FILES_THAT_MIX / len(self._files))
         self._waiting: dict[tuple[Group, int], pa.Table] = {}
@@ -157,7 +106,7 @@ class _Lane:
                     for name, values in self._held[1].items()
                     if name not in (NAIVE, SCALE)
                 }
-                for spec in self._files.examples.data.tensors:
+                for spec in self._files.examples.spec.tensors:
                     if spec.holds_ids:
                         _hide_some(arrays[spec.name], spec, self._files.examples.hidden_shares[spec.kind], random)
                     elif spec.kind == "pixels":
@@ -175,7 +124,7 @@ class Feed:
 
     def __init__(
         self,
-        examples: Examples,
+        examples: Dataset,
         *,
         batch_size: int,
         seed: int,
@@ -185,14 +134,14 @@ class Feed:
         workers: int = 1,
         devices: int = 1,
     ) -> None:
-        rows = sum(file.rows for file in examples.data.files["train"])
+        rows = examples.rows
         self._count = min(LANES, rows)
         if workers > self._count or devices > rows:
             raise DataError(
                 f"{max(workers, devices)} workers cannot share {rows} training rows: there can be "
                 f"{self._count} at most. Use fewer workers, or add data."
             )
-        self._batch_size, self._step, self._mean_weight = batch_size, step, examples.data.mean_weight
+        self._batch_size, self._step, self._mean_weight = batch_size, step, examples.spec.mean_weight
         self._owned = np.arange(self._count) % workers == worker
         lanes = range(worker, self._count, workers)
         files = _Files(examples, lanes, seed, min(shuffle_buffer, _MOST_BUFFER_BYTES // examples.row_bytes))

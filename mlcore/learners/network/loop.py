@@ -2,29 +2,30 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
-from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
-from mlcore.evaluation.scored import UserMetric
+from mlcore.learners.base import Work
+from mlcore.learners.blend.blender import Blended, Blender
+from mlcore.learners.checkpoints import Checkpoints
+from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.network import weights
-from mlcore.learners.network.blending import Candidates, Scores, mean_loss, scores_of
 from mlcore.learners.network.callbacks import UserCallbacks
-from mlcore.learners.network.checkpoints import Checkpoints
 from mlcore.learners.network.distribution import Cluster
-from mlcore.learners.network.feed import Arrays, Examples, Feed
+from mlcore.learners.network.feed import Feed
 from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.progress import showing_progress
 from mlcore.learners.network.recipe import Schedule
-from mlcore.learners.network.selection import Criterion, last_progress
 from mlcore.learners.network.steps import Scorer, Stepper
+from mlcore.learners.scoring import scores_of
+from mlcore.learners.selection import Criterion, last_progress
+from mlcore.learners.setup import Setup
 from mlcore.records.design import Design
-from mlcore.records.training import NETWORK, Checkpoint, Member
+from mlcore.records.training import Checkpoint, Trained
 from mlcore.runs.usercode import UserCode
-from mlcore.storage import Location
 
 with heavy_imports():
     import keras
@@ -39,30 +40,35 @@ _FEWEST_CALLS = 100
 
 @dataclass(frozen=True)
 class TrainingJob:
-    config: Pipeline
+    setup: Setup
     design: Design
     schedule: Schedule
-    examples: Examples
+    train: Dataset
     criterion: Criterion
     code: UserCode | None = None
-    metrics: Mapping[str, UserMetric] = field(default_factory=dict)
-    home: str = ""
-    """The pipeline's folder in the store."""
+    """The module whose `build_model` and callbacks apply."""
     initialise: Callable[[Network], None] | None = None
     """Sets the first weights, for a warm start."""
-    candidates: Candidates | None = None
-    """Set if each checkpoint is a blend of the network with these."""
+
+    @property
+    def record(self) -> Trained:
+        """As it stands before the first step."""
+        shown = self.design.model_dump(
+            include={"type", "hidden_units", "dropout", "embedding_sizes", "hyperparameters"}
+        )
+        settings = shown | self.schedule.model_dump(exclude={"rows"})
+        return Trained(metric=self.criterion.metric, settings=settings, design=self.design)
 
 
-def fit(
-    job: TrainingJob, cluster: Cluster, store: Checkpoints, logs: Location | None = None
-) -> tuple[list[Checkpoint], str]:
-    """Train, or go on from the last whole checkpoint in `store`. Returns all checkpoints and why training ended."""
+def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -> tuple[int, str]:
+    """Train, or go on from the last whole checkpoint. Returns the last step, and why training ended."""
+    job = replace(job, criterion=work.blender.criterion) if work.blender else job
+    store, logs = Checkpoints(work.checkpoints), work.output / "logs" if work.output and cluster.is_chief else None
     history = store.resumable(repair=cluster.is_chief)
-    train, schedule = job.config.train, job.schedule
+    train, schedule = job.setup.tuned.train, job.schedule
     step = history[-1].step if history else 0
     feed = Feed(
-        job.examples,
+        job.train,
         batch_size=schedule.batch_size,
         seed=train.seed,
         shuffle_buffer=train.shuffle_buffer,
@@ -73,7 +79,7 @@ def fit(
     )
     keras.utils.set_random_seed(train.seed)
     with cluster.strategy.scope():
-        network = Network(job.design, job.code, train.mixed_precision, job.home)
+        network = Network(job.design, job.code, train.mixed_precision, job.setup.home)
     stepper, scorer = Stepper(network, cluster, schedule, feed.share), Scorer(network)
     variables = network.model.variables
     # A checkpoint's part `model` is the average. These two are needed only to resume.
@@ -89,7 +95,7 @@ def fit(
         weights.restore(part, state[part], arrays)
 
     callbacks = UserCallbacks(job.code, network.model, stepper.optimizer)
-    with showing_progress(schedule.steps, job.criterion.metric, logs if cluster.is_chief else None) as progress:
+    with showing_progress(schedule.steps, job.criterion.metric, logs) as progress:
         for checkpoint in history:
             progress.checkpoint(checkpoint)
         reason = _reason_to_stop(job, history)
@@ -107,7 +113,7 @@ def fit(
             if step % schedule.checkpoint_steps and step < schedule.steps and math.isfinite(loss):
                 continue
             with average.applied(), callbacks.evaluating() as scores:
-                found, members, arrays = _judged(job, scorer)
+                found, members, arrays = _judged(job.setup, scorer, valid, work.blender)
                 scores |= found
                 arrays |= weights.saved("model", variables)
             asked_to_stop = callbacks.after_checkpoint(len(history), loss, scores)
@@ -124,17 +130,16 @@ def fit(
             if cluster.any(bool(reason)):
                 break
         callbacks.end()
-    return history, reason
+    return history[-1].step, reason
 
 
-def _judged(job: TrainingJob, scorer: Scorer) -> tuple[Scores, list[Member], Arrays]:
+def _judged(setup: Setup, scorer: Scorer, valid: Dataset | None, blender: Blender | None) -> Blended:
     """A checkpoint's eval scores and, if it is a blend, its members and their arrays."""
-    scored, scores, candidates = None, {}, job.candidates
-    if job.examples.data.rule.has_eval:
-        batches = job.examples.batches("eval", job.config.train.eval_batch_size)
-        scored, loss = scorer.score(batches, whole=bool(candidates and candidates.scored), extra=job.metrics)
-        scores = scores_of(job.config, scored, mean_loss(scored) if candidates else loss)
-    return candidates.with_member(NETWORK, scored, scores).blended(job.config) if candidates else (scores, [], {})
+    if valid is None:
+        return blender.blended_with(None) if blender else ({}, [], {})
+    batches = valid.batches(setup.tuned.train.eval_batch_size)
+    scored, loss = scorer.score(batches, whole=bool(blender and blender.members), extra=setup.metrics)
+    return blender.blended_with(scored) if blender else (scores_of(setup.tuned, scored, loss), [], {})
 
 
 def _reason_to_stop(job: TrainingJob, history: Sequence[Checkpoint]) -> str:
@@ -144,7 +149,7 @@ def _reason_to_stop(job: TrainingJob, history: Sequence[Checkpoint]) -> str:
         return f"The loss was not finite at step {history[-1].step}."
     if history[-1].step >= job.schedule.steps:
         return f"All {job.schedule.steps} steps were done."
-    train = job.config.train
+    train = job.setup.tuned.train
     if train.early_stopping and any(each.scores.get("loss") is not None for each in history):
         since = last_progress(history, job.criterion)
         if sum(each.step > since for each in history) >= train.patience:
@@ -155,7 +160,7 @@ def _reason_to_stop(job: TrainingJob, history: Sequence[Checkpoint]) -> str:
 def _call_ends(job: TrainingJob, step: int) -> list[int]:
     """The step at which each compiled call ends. A resumed training gets the same ones."""
     schedule = job.schedule
-    affordable = _MOST_BYTES_A_CALL // (job.examples.row_bytes * schedule.batch_size)
+    affordable = _MOST_BYTES_A_CALL // (job.train.row_bytes * schedule.batch_size)
     length = max(1, min(_MOST_STEPS_A_CALL, affordable, schedule.steps // _FEWEST_CALLS))
     ends = {end for each in (length, schedule.checkpoint_steps) for end in range(each, schedule.steps, each)}
     return sorted(end for end in {*ends, schedule.steps} if end > step)

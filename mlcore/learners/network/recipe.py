@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlcore.config import Pipeline
-from mlcore.config.loading import with_overrides
 from mlcore.config.model_types import BINNED
-from mlcore.errors import ConfigError
 from mlcore.records.base import Record
 from mlcore.records.design import LABEL, Defaults, Design, Scaling
 from mlcore.records.training import Transformed
 from mlcore.runs.usercode import UserCode
+
+if TYPE_CHECKING:
+    from mlcore.learners.dataset import Dataset
 
 _EMBEDDING_SIZES = {"id": 8, "tokens": 64, "tags": 16}
 _CELLS_OF_A_LARGE_TABLE = 2_000_000
@@ -41,6 +42,9 @@ class Schedule(Record):
     encoder_share: float = 0.0
     """Of the learning rate, for the tuned layers of pretrained encoders."""
 
+    def with_steps(self, steps: float) -> "Schedule":
+        return self.model_copy(update={"steps": math.ceil(steps)})
+
     def epoch(self, step: int) -> float:
         return step * self.batch_size / self.rows
 
@@ -49,28 +53,17 @@ class Schedule(Record):
         return 0.02 + 0.98 * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 
-def with_hyperparameters(config: Pipeline, found: Mapping[str, Any]) -> tuple[Pipeline, dict[str, Any]]:
-    """Apply `train.hyperparameters`, then what a search found. Names with a dot are settings; the rest are returned."""
-    values = {**config.train.hyperparameters, **found}
-    settings = {name: value for name, value in values.items() if "." in name}
-    for name in settings:
-        if not name.startswith(("model.", "train.")):
-            raise ConfigError(f"hyperparameters: {name} is not a `model` or a `train` setting. Remove it.")
-    changed = with_overrides(config, settings, "hyperparameters") if settings else config
-    return changed, {name: value for name, value in values.items() if name not in settings}
-
-
 def design_of(
     kind: str,
     config: Pipeline,
     code: UserCode | None,
-    data: Transformed,
+    train: "Dataset",
     defaults: Defaults,
     hyperparameters: Mapping[str, Any],
 ) -> Design:
     if code:
         code.confirmed_names()
-    data = data.model_copy(update={"tensors": [spec for spec in data.tensors if not spec.for_student]})
+    data = train.spec.model_copy(update={"tensors": [spec for spec in train.spec.tensors if not spec.for_student]})
     model, label = config.model, data.label
     scaling = {spec.name: Scaling(mean=spec.mean, scale=spec.scale) for spec in data.tensors if spec.scale}
     widths = {}
@@ -88,11 +81,11 @@ def design_of(
         hidden_units=defaults.hidden_units if model.hidden_units is None else model.hidden_units,
         dropout=defaults.dropout if model.dropout is None else model.dropout,
         embedding_sizes=widths,
-        members=_members(data) if kind == BINNED else 1,
+        members=_members(data, train.rows) if kind == BINNED else 1,
         hyperparameters=hyperparameters,
         code=code.digest() if code and kind == "custom" else None,
         forecast=data.rule.windowing,
-        examples=data.rows["train"],
+        examples=train.rows,
         scaling=scaling | ({LABEL: Scaling(mean=label.mean, scale=label.scale)} if label.scale else {}),
     )
 
@@ -142,10 +135,10 @@ def refit_schedule(cold: Schedule, old_rows: int, epochs: float) -> tuple[Schedu
     return cold.model_copy(update={"steps": steps, "learning_rate": cold.learning_rate * _REFIT_RATE}), repeats
 
 
-def _members(data: Transformed) -> int:
+def _members(data: Transformed, rows: int) -> int:
     """More members steady a network that has few rows. On a large table they mostly cost time."""
     columns = sum(math.prod(spec.shape) for spec in data.tensors if spec.edges or spec.kind == "id")
-    return 4 if data.rows["train"] * max(columns, 16) < _CELLS_OF_A_LARGE_TABLE else 2
+    return 4 if rows * max(columns, 16) < _CELLS_OF_A_LARGE_TABLE else 2
 
 
 def _within(value: int, lowest: int, highest: int) -> int:

@@ -32,4 +32,4 @@ def replayed(
     enough = int(np.searchsorted(np.cumsum([file.rows for file in shuffled]), wanted)) + 1
     drawn = shuffled[: max(enough, _FEWEST_OLD_FILES)]
     repeats = max(1, round(_NEW_PASSES * sum(file.rows for file in drawn) / wanted))
-    return schedule.model_copy(update={"steps": steps}), [*drawn, *list(new) * repeats]
+    return schedule.with_steps(steps), [*drawn, *list(new) * repeats]

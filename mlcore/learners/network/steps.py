@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.data.columns.declared import TARGET
 from mlcore.environment import heavy_imports
-from mlcore.evaluation.scored import Scored
 from mlcore.features.transform.files import WEIGHT
+from mlcore.learners.dataset import Arrays
 from mlcore.learners.network.adam import Adam
 from mlcore.learners.network.distribution import Cluster
-from mlcore.learners.network.feed import Arrays
-from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.recipe import Schedule
-from mlcore.records.model import LabelSpec
-from mlcore.serving.export.writing import Predictor
+from mlcore.learners.scoring import beside
+from mlcore.tasks.scored import Scored
 
 with heavy_imports():
     import tensorflow as tf
@@ -95,22 +93,6 @@ class Stepper:
         self._loss.assign_add(loss)
 
 
-def scored_by(
-    predictor: Predictor, label: LabelSpec, batches: Iterable[Arrays], whole: bool = False, **options: Any
-) -> Scored:
-    """`whole` keeps every class's probability. `options` go to `Scored`."""
-    forward = tf.function(predictor.outputs, reduce_retracing=True, autograph=predictor.is_custom)
-    parts = (
-        Scored(label, batch[TARGET], forward(batch).numpy(), batch[WEIGHT], **_beside(batch), **options)
-        for batch in batches
-    )
-    return Scored.joined([each if whole else each.condensed() for each in parts])
-
-
-def _beside(batch: Arrays) -> dict[str, Any]:
-    return {"naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
-
-
 class Scorer:
     def __init__(self, network: Network) -> None:
         self._label = network.design.label
@@ -120,7 +102,7 @@ class Scorer:
             found = {"outputs": network.head.outputs(raw)}
             if label.quantiles:
                 wanted = [label.levels.index(each) for each in label.quantiles]
-                found["quantiles"] = tf.gather(ForecastHead(label).quantiles(raw), wanted, axis=3)
+                found["quantiles"] = tf.gather(network.head.quantiles(raw), wanted, axis=3)
             return found, tf.reduce_sum(network.head.losses(raw, batch[TARGET]) * batch[WEIGHT])
 
         self._signature = _signature(network, [None])
@@ -131,7 +113,7 @@ class Scorer:
         parts, loss = [], 0.0
         for batch in batches:
             found, batch_loss = self._forward({name: batch[name] for name in self._signature})
-            arrays = {name: each.numpy() for name, each in found.items()} | _beside(batch)
+            arrays = {name: each.numpy() for name, each in found.items()} | beside(batch)
             scored = Scored(self._label, batch[TARGET], weights=batch[WEIGHT], **arrays, **options)
             parts.append(scored if whole else scored.condensed())
             loss += float(batch_loss)

@@ -1,39 +1,27 @@
 """Continues from an earlier version's weights, where they still fit."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mlcore.data.columns.vocabulary import read_vocabulary
-from mlcore.learners.network.checkpoints import Checkpoints
+from mlcore.learners.base import Fitted
+from mlcore.learners.network.loop import TrainingJob
 from mlcore.learners.network.models.network import Network
 from mlcore.records.data import SplitRule
 from mlcore.records.design import Design, Scaling
-from mlcore.records.training import Checkpoint, Trained
 from mlcore.storage import Location
 
 # Further off than this, the base model's scaling would give inputs that train badly.
 _MOST_RESCALING = 5.0
 
 
-@dataclass(frozen=True)
-class Base:
-    version: int
-    trained: Trained
-    rule: SplitRule
-    store: Checkpoints
-    checkpoint: Checkpoint
-    graph: Location
-
-
-def obstacle(base: Base, design: Design, rule: SplitRule, user_preprocessing: bool) -> str | None:
-    """Why training cannot continue from `base`, if it cannot."""
-    old = base.trained.design
+def reason_to_start_cold(base: Fitted, job: TrainingJob, user_preprocessing: bool) -> str | None:
+    """None if training can continue from `base`."""
+    old, design = base.record.design, job.design
     if user_preprocessing:
         return "the ids and scaling of your preprocessing_fn cannot be mapped from one run to the next"
     if old is None or _shape(old) != _shape(design):
         return "the network, its features or its classes changed"
-    if _kind(base.rule) != _kind(rule):
+    if _kind(base.train.spec.rule) != _kind(job.train.spec.rule):
         return "the split rule changed"
     for name, now in design.scaling.items():
         before = _expected(old.scaling[name], now)
@@ -45,21 +33,21 @@ def obstacle(base: Base, design: Design, rule: SplitRule, user_preprocessing: bo
     return None
 
 
-def continued(base: Base, design: Design) -> Design:
+def continued(base: Fitted, design: Design) -> Design:
     """The design with the members of the base model, and the scaling that its weights expect."""
-    assert base.trained.design
-    old = base.trained.design
+    assert base.record.design
+    old = base.record.design
     scaling = {name: _expected(old.scaling[name], now) for name, now in design.scaling.items()}
     return design.model_copy(update={"scaling": scaling, "members": old.members})
 
 
-def load_base(base: Base, graph: Location, network: Network) -> None:
+def load_base(base: Fitted, graph: Location, network: Network) -> None:
     """Copy the base model's weights. An embedding's rows follow their tokens, and a new token starts as unknown."""
-    arrays = base.store.load(base.checkpoint)
     for index, variable in enumerate(network.model.variables):
-        values = arrays[f"model_{index}"]
+        values = base.arrays[f"model_{index}"]
         if spec := network.embedded_by(variable):
-            old = {entry: spec.reserved + row for row, entry in enumerate(read_vocabulary(base.graph, spec.vocabulary))}
+            known = read_vocabulary(base.train.graph, spec.vocabulary)
+            old = {entry: spec.reserved + row for row, entry in enumerate(known)}
             entries = read_vocabulary(graph, spec.vocabulary)
             rows = [old.get(entry, _unknown_row(entry, spec.buckets)) for entry in entries]
             values = values[[*range(spec.reserved), *rows]]

@@ -10,20 +10,20 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
+from mlcore.learners.dataset import Dataset
 from mlcore.learners.tfx.components import FnArgs
 from mlcore.learners.tfx.module import TrainerModule
 from mlcore.learners.tfx.schema import RAW_SCHEMA
 from mlcore.records.data import SplitName
-from mlcore.records.training import Search, Transformed
+from mlcore.records.training import Search
 from mlcore.runs.usercode import blame
 from mlcore.storage import Location
-from mlcore.storage.outputs import Output
 
 
 @contextmanager
-def fn_args_of(module: TrainerModule, transformed: Output[Transformed], base: Location | None) -> Iterator[FnArgs]:
+def fn_args_of(module: TrainerModule, examples: Dataset, base: Location | None) -> Iterator[FnArgs]:
     """All that is read is fetched, and linked into one temporary folder with a pattern for each split."""
-    train, data = module.config.train, transformed.value
+    train, data = module.config.train, examples.spec
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mlcore-")))
 
@@ -36,10 +36,10 @@ def fn_args_of(module: TrainerModule, transformed: Output[Transformed], base: Lo
         def patterns(splits: Sequence[SplitName]) -> list[str]:
             for split in splits:
                 for file in data.files[split]:
-                    linked(transformed.files / file.name, f"Split-{split}/{file.name}")
+                    linked(examples.folder / file.name, f"Split-{split}/{file.name}")
             return [f"{work}/Split-{split}/*" for split in dict.fromkeys(splits) if data.files[split]]
 
-        graph = linked(transformed.files / "graph", "graph")
+        graph = linked(examples.folder / "graph", "graph")
         graph_path = graph if "preprocessing_fn" in module.code.names() else None
         yield FnArgs(
             train_files=patterns(train.train_splits or ["train"]),

@@ -8,10 +8,12 @@ from typing import Any
 import lightgbm
 import numpy as np
 
+from mlcore.learners.dataset import Dataset
 from mlcore.learners.trees.forest import MAX_LEAVES, Forest
 from mlcore.learners.trees.predictor import Columns
 from mlcore.learners.trees.sample import Sample
 from mlcore.records.model import LabelSpec
+from mlcore.tasks import task_of
 
 _MOST_ROWS = 1_000_000
 _MOST_CELLS = 30_000_000
@@ -61,6 +63,10 @@ class Size:
     columns: Columns
     label: LabelSpec
 
+    @classmethod
+    def of(cls, train: Dataset) -> "Size":
+        return cls(train.rows, Columns(train.spec.tensors), train.label)
+
     @property
     def sampled_rows(self) -> int:
         # LightGBM also keeps a score and two derivatives for each output.
@@ -94,12 +100,10 @@ class Size:
 
 def boost(recipe: Recipe, size: Size, train: Sample, stop_on: Sample | None, rounds: int, seed: int) -> Forest:
     """At most `rounds`. With `stop_on`, as many as give the least loss on those rows."""
-    task = size.label.task
     options = {
         **_SHARED,
         **recipe.options,
-        "objective": task,
-        "num_class": size.label.units if task == "multiclass" else 1,
+        **task_of(size.label).tree_objective,
         "learning_rate": size.rate(recipe),
         "max_bin": size.bins,
         "seed": seed,

@@ -59,13 +59,6 @@ class Forest:
         padded = np.array([each + [0] * (MAX_LEAVES - len(each)) for each in leaves], np.float32)
         return cls(np.array(splits, _SPLIT), np.array(ids, np.int32), padded, np.array(units, np.int32))
 
-    @classmethod
-    def stored(cls, part: str, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(**{name: arrays[f"{part}.{name}"] for name in cls.__dataclass_fields__})
-
-    def arrays(self, part: str) -> dict[str, np.ndarray]:
-        return {f"{part}.{name}": values for name, values in vars(self).items()}
-
 
 def _rounded_down(threshold: float) -> float:
     """The float32 that divides all float32 values as the float64 does."""

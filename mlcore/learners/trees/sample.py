@@ -1,5 +1,7 @@
 """The rows that LightGBM gets, which it holds in memory all at once."""
 
+import threading
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,9 +9,10 @@ import numpy as np
 
 from mlcore.data.columns.declared import TARGET
 from mlcore.features.transform.files import WEIGHT
-from mlcore.learners.network.feed import Arrays
+from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.trees.predictor import Columns
 from mlcore.records.model import LabelSpec
+from mlcore.tasks import task_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,29 +23,37 @@ class Sample:
     weights: np.ndarray
 
 
+_BATCH_ROWS = 65_536
+_in_use: weakref.WeakValueDictionary[tuple[Dataset, float, int], Sample] = weakref.WeakValueDictionary()
+_drawing = threading.Lock()
+
+
+def shared_sample(data: Dataset, rows: float, seed: int) -> Sample:
+    """About so many rows at most. Boosters that run side by side hold one copy, which goes when they end."""
+    with _drawing:
+        if (sample := _in_use.get((data, rows, seed))) is None:
+            sample = sample_of(
+                data.batches(_BATCH_ROWS), Columns(data.spec.tensors), data.label, rows / data.rows, seed
+            )
+            _in_use[data, rows, seed] = sample
+        return sample
+
+
 def sample_of(batches: Iterable[Arrays], columns: Columns, label: LabelSpec, share: float, seed: int) -> Sample:
     """About `share` of the rows at most."""
-    random, parts = np.random.default_rng(seed), []
+    random, task, parts = np.random.default_rng(seed), task_of(label), []
     for batch in batches:
         chances = _chances(batch[TARGET], label, share)
         kept = random.random(len(chances)) < chances
         rows = {name: values[kept] for name, values in batch.items()}
-        parts.append((columns(rows).numpy(), _targets(rows[TARGET], label), rows[WEIGHT] / chances[kept]))
+        parts.append((columns(rows).numpy(), task.tree_targets(rows[TARGET]), rows[WEIGHT] / chances[kept]))
     matrix, targets, weights = map(np.concatenate, zip(*parts, strict=True))
     return Sample(matrix, targets, weights / (weights.mean() or 1))
 
 
 def _chances(targets: np.ndarray, label: LabelSpec, share: float) -> np.ndarray:
     """Half of a classifier's sample is dealt evenly to the classes, so that a rare one keeps its rows."""
-    if share >= 1 or not label.classes:
+    if share >= 1 or not task_of(label).classifies:
         return np.full(len(targets), min(share, 1))
     _, classes, counts = np.unique(targets, return_inverse=True, return_counts=True)
     return np.minimum(1, share * (1 + counts.mean() / counts) / 2)[classes]
-
-
-def _targets(targets: np.ndarray, label: LabelSpec) -> np.ndarray:
-    if label.task == "binary":
-        return (targets[:, None] > 0).astype(np.float32)
-    if label.classes:
-        return np.where(targets < 0, np.nan, targets)[:, None]
-    return (targets.reshape(-1, len(label.names)) - label.mean) / label.scale

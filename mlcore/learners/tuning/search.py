@@ -9,10 +9,9 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.config.tuning import Tune
 from mlcore.environment import heavy_imports
-from mlcore.evaluation.metric_names import default_metric, direction_of, ranked_by
+from mlcore.evaluation.metric_names import direction_of, ranked_by
 from mlcore.learners.tuning.space import Space
 from mlcore.learners.tuning.trials import TrialLog
-from mlcore.records.model import LabelSpec
 from mlcore.records.training import Search
 from mlcore.storage import Location
 
@@ -35,11 +34,11 @@ class Proposal:
 
 
 def search(
-    config: Pipeline, label: LabelSpec, space: Space, score: Callable[[Proposal], float | None], folder: Location
+    config: Pipeline, default_metric: str, space: Space, score: Callable[[Proposal], float | None], folder: Location
 ) -> Search:
     """What `score` raises ends the search. KerasTuner's own loop would hide it, and try the next values."""
     assert config.tune
-    metric = default_metric(label) if config.select.metric in (None, "latest") else str(config.select.metric)
+    metric = default_metric if config.select.metric in (None, "latest") else str(config.select.metric)
     metric = ranked_by(metric, config.select.direction)
     objective = keras_tuner.Objective(metric, direction_of(metric, config.select.direction))
     oracle = _oracle(config.tune, objective, space, config.train.seed)

@@ -48,7 +48,7 @@ def dry_run(config: Pipeline, date: dt.date) -> DryRun:
     probe = workspace.home / f"check-{uuid.uuid4().hex}"
     probe.create(b"")
     probe.delete()
-    plan = draft_plan(config, date)
+    plan = draft_plan(config, date, looking=True)
     run = cached_stages(plan)
     if run.stage("validate") is None:
         _read_first_rows(plan)
@@ -73,7 +73,7 @@ def dry_run(config: Pipeline, date: dt.date) -> DryRun:
 
 def cached_stages(plan: Plan) -> DraftRun:
     """The plan's run, as far as its outputs are stored."""
-    learner_of(plan).check(plan)
+    learner_of(plan).check()
     run = DraftRun.of(plan)
     for name in stages_of(plan.config):
         stage = STAGES[name]

@@ -11,9 +11,9 @@ from typing import TypeVar
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError, MlcoreError
 from mlcore.learners import learner_of
-from mlcore.learners.network.checkpoints import Checkpoints
-from mlcore.learners.network.selection import choose
-from mlcore.learners.training import Training, criterion_of
+from mlcore.learners.checkpoints import Checkpoints
+from mlcore.learners.from_run import dataset_of, tuned_learner, warm_start_of
+from mlcore.learners.selection import choose
 from mlcore.pipeline.commands.score import SetScores, check_set_names, eval_sets
 from mlcore.pipeline.launchers.job import stage_error
 from mlcore.pipeline.stages.export import write_checkpoint
@@ -59,14 +59,14 @@ def watch(
     """
     check_set_names(config, names)
     run = _awaited(lambda: _planned(config, date, run_id), patience, "No such run has been planned")
-    learner = learner_of(run.plan)
-    if not learner.has_checkpoints:
+    if not learner_of(run.plan).has_checkpoints:
         raise ConfigError("A run_fn keeps its own checkpoints, which mlcore cannot follow. Score its version later.")
     for stage in stages_before(run.config, "train"):
         _awaited(functools.partial(_has_done, run, stage), patience, f"The {stage} stage has not ended")
     exports = output or run.folder / "exports"
     # What `write_checkpoint` takes, before the train stage has committed it.
-    training = Output(train_key(run), learner.planned(Training.of(run)), exports, cached=False)
+    learner, train = tuned_learner(run), dataset_of(run, "train")
+    training = Output(train_key(run), learner.planned(train, warm_start_of(run)[0]), exports, cached=False)
     judged: list[Checkpoint] = []
     with eval_sets(config, run, names, ("eval",)) as sets:
         if not sets.names:
@@ -84,7 +84,7 @@ def watch(
                 scores = sets.score(model)
                 deciding = next((each.metrics for each in scores.values()), {})
                 judged.append(checkpoint.model_copy(update={"scores": {**checkpoint.scores, **deciding}}))
-                best = choose(judged, criterion_of(run)).checkpoint
+                best = choose(judged, learner.criterion(train.label)).checkpoint
                 for name in ["latest", *(["best"] if best.step == checkpoint.step else [])]:
                     _keep_only(exports / name, checkpoint.step, model)
             yield Watched(

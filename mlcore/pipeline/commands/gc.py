@@ -10,7 +10,7 @@ from mlcore.config import Pipeline
 from mlcore.errors import StorageError
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
-from mlcore.records.training import EXAMPLES, Selected, Transformed
+from mlcore.records.training import EXAMPLES, TEACHER_CHECKPOINTS, Selected, Trained, Transformed
 from mlcore.registry.inventory import StoredOutput, stored_outputs, stored_runs
 from mlcore.registry.log import Registry
 from mlcore.registry.retention import Kept, choose
@@ -146,6 +146,8 @@ def _bulk(output: StoredOutput, selected: set[str]) -> list[str]:
     if output.name.kind == "train":
         # The checkpoints' records go too, and first, so that a rerun trains from the start and has every one again.
         checkpoints = [name for name in output.files if name.startswith(_CHECKPOINTS)]
+        if teacher := output.manifest.value_as(Trained).teacher:
+            selected = selected | {f"{TEACHER_CHECKPOINTS}/{teacher.checkpoint.file}"}
         unselected = [name for name in checkpoints if name.removeprefix(_CHECKPOINTS) not in selected]
         return sorted(unselected, key=lambda name: (name.endswith(".json"), name), reverse=True)
     return []

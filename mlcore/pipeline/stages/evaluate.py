@@ -13,7 +13,7 @@ from mlcore.evaluation.wording import figure
 from mlcore.records.evaluation import CURVES_FILE, DIGESTS_FILE, Evaluation
 from mlcore.records.importance import IMPORTANCE_FILE
 from mlcore.records.registry import Version
-from mlcore.records.training import Exported, Trained
+from mlcore.records.training import Exported
 from mlcore.records.validation import Validated
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
@@ -136,11 +136,8 @@ def _evaluate(
     for note in on_threshold:
         logger.log(logging.INFO if isinstance(config.threshold, ThresholdTarget) else logging.WARNING, "%s", note)
     notes = [*evaluation.notes, *on_threshold]
-    reason, refit = evaluation.reason, exported.value.refit
-    if refit and refit.fault:
-        reason += f" The refitted model was set aside for the held-out one. {refit.fault}"
     example = sample_request(judged.sample.table, spec)
-    return evaluation.model_copy(update={"reason": reason, "notes": notes, "request": example})
+    return evaluation.model_copy(update={"notes": notes, "request": example})
 
 
 def _load_model(run: Run, location: Location) -> "Model":
@@ -154,14 +151,16 @@ def _with_teacher(
     run: Run, evaluation: Evaluation, exported: Output[Exported], tables: Iterable["pa.Table"], sample: "Sample"
 ) -> Evaluation:
     """The verdict is on the student alone, so it stands where a clean-up has removed the teacher's checkpoint."""
-    from mlcore.learners.student import teacher_of
-    from mlcore.learners.teacher_comparison import served, served_teacher
+    from mlcore.features.pretrained.embedding import cache_of
+    from mlcore.learners.from_run import selected_model, valid_of
+    from mlcore.learners.student.comparison import served, served_teacher
+    from mlcore.learners.student.learner import teacher_of
     from mlcore.serving.export.client import ExportedModel
 
-    model, folder = teacher_of(run, run.output("train", Trained)), exported.files / "model"
-    if not (model and (run.workspace.checkpoints(model.trained.key) / model.checkpoint.file).exists()):
+    model, folder = teacher_of(selected_model(run)), exported.files / "model"
+    if not (model and model.exists):
         return evaluation
-    teacher = served_teacher(model, tables, sample.table)
+    teacher = served_teacher(model, valid_of(run), tables, sample.table, cache_of(run))
     student = served(ExportedModel(exported.value.spec, folder), folder, evaluation.metrics, sample.table)
     for name, each in (("teacher", teacher), ("student", student)):
         quality = f"{evaluation.metric} {figure(each.metrics.get(evaluation.metric))}"

@@ -114,7 +114,6 @@ def draft_plan(
         base_reason=base_reason,
         search=search_to_reuse(config, date),
         code=code,
-        auto_by_default=True,
         attachments=_attachments_of(config),
         encoders=pin_encoders(config),
         arguments=config.origin.arguments,

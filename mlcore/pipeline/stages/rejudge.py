@@ -7,10 +7,11 @@ import logging
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import DataError, MlcoreError
 from mlcore.pipeline.stages.evaluate import judge
+from mlcore.pipeline.stages.refit import fault_of
 from mlcore.pipeline.stages.validate import validate
 from mlcore.records.data import Partition
 from mlcore.records.registry import Judgement
-from mlcore.records.training import REFITTED, Exported
+from mlcore.records.training import Refitted
 from mlcore.records.validation import Validated
 from mlcore.registry.candidate import JUDGEMENT, last_judgement, outdated
 from mlcore.registry.lineage import source_of
@@ -66,13 +67,10 @@ def _validate_again(run: Run, partitions: list[Partition], missing: list[dt.date
 
 def _check_the_refit(run: Run, validated: Output[Validated]) -> None:
     """The gate judges the held-out model, which never saw what the last days held before they changed."""
-    exported = run.output("export", Exported)
-    if exported.value.served[0] != REFITTED:
-        return
     from mlcore.data.run_splits import splits_of
-    from mlcore.learners.refitting import fault_of
 
-    if fault := fault_of(run, exported.files / REFITTED, exported.files / "model", splits_of(run, validated)):
+    refit = run.find("refit", Refitted)
+    if refit and not refit.value.fault and (fault := fault_of(run, refit.files / "model", splits_of(run, validated))):
         raise DataError(
             "The input files changed during the run, and the refitted model does not suit the new ones, so nothing "
             f"was published. {fault} Run the day again."

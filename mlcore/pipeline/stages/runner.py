@@ -17,12 +17,13 @@ from mlcore.pipeline.stages.decide import may_skip
 from mlcore.pipeline.stages.plan import code_of
 from mlcore.pipeline.stages.publish import outcome
 from mlcore.pipeline.stages.table import STAGES, STEPS, stages_before
+from mlcore.records.data import last_day_of
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import Published
 from mlcore.records.run import RunResult, StageRecord
-from mlcore.records.training import Exported, Trained, Transformed
+from mlcore.records.training import Trained, Transformed
 from mlcore.records.validation import Validated
-from mlcore.registry.candidate import outdated
+from mlcore.registry.candidate import outdated, served_output
 from mlcore.registry.log import Registry
 from mlcore.report import write_report
 from mlcore.runs.run import BaseRun, Run
@@ -52,11 +53,11 @@ def run_where_placed(run: BaseRun, name: str) -> None:
 def run_stage(run: Run, name: str, launch: Launch = run_where_placed) -> None:
     """Run a stage, after those earlier ones that this run has not done."""
     for earlier in stages_before(run.config, name):
-        if run.stage(earlier) is None:
+        if run.stage(earlier) is None and STAGES[earlier].is_due(run):
             launch(run, earlier)
     if name == "publish" and _is_judged_elsewhere(run.config) and outdated(run, Registry(run.workspace).state()):
         launch(run, "rejudge")
-    launch(run, name)
+    (launch if STAGES[name].is_due(run) else run_here)(run, name)
 
 
 def run_monitor(config: Pipeline, date: dt.date, run_id: str | None = None, launch: Launch = run_where_placed) -> None:
@@ -178,7 +179,7 @@ def _result(run: Run, published: Published) -> RunResult:
         baseline=evaluation.value.baseline,
         base_model=trained.base_model,
         steps=max((each.step for each in trained.checkpoints), default=0),
-        trained_through=run.output("export", Exported).value.trained_through,
+        trained_through=last_day_of(served_output(run).value.trained_rows),
         partitions=sorted(day for day in days if first and last and first <= day <= last),
         left_out=[each.date for each in validated.left_out],
         rows=transformed.rows,

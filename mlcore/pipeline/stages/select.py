@@ -2,9 +2,10 @@
 
 import logging
 
-from mlcore.learners.network.selection import Scores, choose
-from mlcore.learners.training import criterion_of
-from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Selected, Trained
+from mlcore.learners import learner_of
+from mlcore.learners.selection import Scores, choose
+from mlcore.learners.tfx.learner import saved_by_run_fn
+from mlcore.records.training import Selected, Trained, Transformed
 from mlcore.runs.run import Run
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output
@@ -38,11 +39,9 @@ def select_key(run: Run) -> str:
 
 
 def _chosen(run: Run, trained: Trained) -> Selected:
-    if trained.checkpoints:
-        return choose(trained.checkpoints, criterion_of(run))
-    step = trained.settings["train_steps"] or 0
-    saved = Checkpoint(step=step, epoch=0, loss=None, scores={}, file=SAVED_BY_RUN_FN, digest="")
-    return Selected(checkpoint=saved, reason="The model that run_fn saved.")
+    if not trained.checkpoints:
+        return Selected(checkpoint=saved_by_run_fn(trained), reason="The model that run_fn saved.")
+    return choose(trained.checkpoints, learner_of(run.plan).criterion(run.output("transform", Transformed).value.label))
 
 
 def _scores(scores: Scores) -> str:

@@ -11,6 +11,7 @@ from mlcore.pipeline.stages.evaluate import evaluate, evaluate_key
 from mlcore.pipeline.stages.export import export, export_key
 from mlcore.pipeline.stages.monitor import monitor
 from mlcore.pipeline.stages.publish import publish
+from mlcore.pipeline.stages.refit import is_due, refit, refit_key
 from mlcore.pipeline.stages.rejudge import rejudge
 from mlcore.pipeline.stages.select import select, select_key
 from mlcore.pipeline.stages.snapshot import snapshot
@@ -21,7 +22,7 @@ from mlcore.pipeline.stages.validate import validate, validate_key
 from mlcore.records.base import Record
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.registry import Published
-from mlcore.records.training import Exported, Selected, Trained, Transformed, Tuned
+from mlcore.records.training import Exported, Refitted, Selected, Trained, Transformed, Tuned
 from mlcore.records.validation import Validated
 from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output
@@ -37,6 +38,13 @@ class Stage:
     summary: str
     """The help of its command."""
     applies: Callable[[Pipeline], object] = lambda _: True
+    is_due: Callable[[Run], bool] = lambda _: True
+    """Asked once the stages before it have ended. If not, no process or machine is started for it."""
+
+
+def _may_refit(config: Pipeline) -> bool:
+    """A DAG is built without reading the module, whose `build_model` or `run_fn` would change the default."""
+    return config.refits(config.model.type or "auto")
 
 
 STAGES = {
@@ -47,6 +55,7 @@ STAGES = {
     "select": Stage(Selected, select_key, select, "Run up to the choice of checkpoint."),
     "export": Stage(Exported, export_key, export, "Run up to the SavedModel."),
     "evaluate": Stage(Evaluation, evaluate_key, evaluate, "Run up to the gate's verdict."),
+    "refit": Stage(Refitted, refit_key, refit, "Run up to the refit of a model that has passed.", _may_refit, is_due),
     "publish": Stage(Published, None, publish, "Run every stage, as `run` does."),
 }
 STEPS: dict[str, Callable[[Any], None]] = {

@@ -53,9 +53,7 @@ def _make(run: Run, folder: Location) -> Transformed:
 
 def transform_key(run: Run) -> str:
     plan, config, learner = run.plan, run.config, learner_of(run.plan)
-    learner.check(plan)
-    if config.train.refit and not learner.can_refit:
-        raise ConfigError(f"train.refit: mlcore cannot train a model of type {plan.model_type} on. Remove the setting.")
+    learner.check()
     partitions = run.output("validate", Validated).value.partitions
     users = plan.module if plan.defines("preprocessing_fn") else None
     if config.derives_label and users is None:

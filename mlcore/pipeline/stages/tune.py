@@ -3,7 +3,7 @@
 import logging
 
 from mlcore.errors import ConfigError
-from mlcore.learners import learner_of
+from mlcore.learners.from_run import dataset_of, tuned_learner, valid_of
 from mlcore.learners.tuning.reuse import recipe_of
 from mlcore.records.training import Transformed, Tuned
 from mlcore.runs.run import Run
@@ -13,17 +13,17 @@ from mlcore.storage.outputs import Output
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 
 
 def tune(run: Run) -> Output[Tuned]:
     key, outputs = tune_key(run), run.workspace.outputs("tune", Tuned)
 
     def make(_: Location) -> Tuned:
-        if not run.output("transform", Transformed).value.rule.has_eval:
+        if not (valid := valid_of(run)):
             raise ConfigError("tune: trials are compared on the eval split, which is switched off. Switch it on.")
         # Beside the attempts, so that each can resume where another stopped.
-        search = learner_of(run.plan).search(run, outputs.folder / key / "trials")
+        search = tuned_learner(run).search(dataset_of(run, "train"), valid, outputs.folder / key / "trials")
         return Tuned(**dict(search), date=run.plan.date, recipe=recipe_of(run.config), code=_code_digest(run))
 
     output = outputs.obtain(key, make)

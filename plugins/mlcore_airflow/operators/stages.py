@@ -98,6 +98,12 @@ class EvaluateOperator(StageOperator):
     step = "evaluate"
 
 
+class RefitOperator(StageOperator):
+    """Fits a model that has passed the gate again, with its held-out rows. It runs where `train` runs."""
+
+    step = "refit"
+
+
 class RejudgeOperator(StageOperator):
     """Judges the model again if the live model or the files have changed since.
 

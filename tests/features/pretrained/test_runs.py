@@ -19,8 +19,8 @@ from mlcore.config import load_config
 from mlcore.features.pretrained.cache import Cache
 from mlcore.features.pretrained.embedding import cache_of, embedded, encoders_of
 from mlcore.features.pretrained.encoders import new_encoder
-from mlcore.learners import learner_of
-from mlcore.learners.network.checkpoints import Checkpoints
+from mlcore.learners.checkpoints import Checkpoints
+from mlcore.learners.from_run import model_of
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.runner import run_monitor
 from mlcore.records.encoders import EMBEDDING, Embedded
@@ -163,7 +163,7 @@ def test_fine_tuning_moves_the_top_layers_at_their_own_rate_and_stores_no_others
     run = tuned[1]
     trained = run.output("train", Trained)
     checkpoint = trained.value.checkpoints[-1]
-    network = learner_of(run.plan).restore(run, trained, checkpoint)
+    network = model_of(run, trained, checkpoint).predictor
     stored = Checkpoints(run.workspace.checkpoints(trained.key)).load(checkpoint)
 
     assert len(network.tuned) == 2

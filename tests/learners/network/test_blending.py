@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mlcore.evaluation.scored import Scored
-from mlcore.learners.network.blending import blend_weights
-from mlcore.learners.network.selection import Criterion, last_progress
+from mlcore.learners.blend.weights import blend_weights
+from mlcore.learners.selection import Criterion, last_progress
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Checkpoint, Member
 

@@ -6,7 +6,8 @@ from mlcore.data.columns.declared import TARGET
 from mlcore.data.ingest.pieces import as_lists
 from mlcore.errors import DataError
 from mlcore.features.transform.files import WEIGHT, write_examples
-from mlcore.learners.network.feed import Examples, Feed
+from mlcore.learners.dataset import Dataset
+from mlcore.learners.network.feed import Feed
 from mlcore.records.data import SplitRule, TrainedRows
 from mlcore.records.model import LabelSpec, TensorSpec
 from mlcore.records.training import ExampleFile, Transformed
@@ -29,7 +30,7 @@ def numbered(folder, *sizes):
         tensors=[TensorSpec(name="ids", kind="id", shape=[2], size=8, reserved=2)],
         label=LabelSpec(task="regression", names=["row"]),
     )
-    return Examples(locate(folder), data)
+    return Dataset(locate(folder), data, files)
 
 
 def feed(examples, **options):
@@ -74,7 +75,7 @@ def test_training_sometimes_sees_each_features_unknown_id(tmp_path):
 
 
 def test_every_eval_row_is_scored_however_large_the_batch(tmp_path):
-    assert [len(batch[TARGET]) for batch in numbered(tmp_path, 5).batches("eval", 64)] == [5]
+    assert [len(batch[TARGET]) for batch in numbered(tmp_path, 5).batches(64)] == [5]
 
 
 @pytest.mark.parametrize("shuffle_buffer", [20, 150, 1000])

@@ -1,7 +1,7 @@
 import pytest
 
 from mlcore.errors import ConfigError, TrainingError
-from mlcore.learners.network.selection import Criterion, choose, last_progress
+from mlcore.learners.selection import Criterion, choose, last_progress
 from mlcore.records.training import Checkpoint
 
 

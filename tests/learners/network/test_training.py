@@ -7,8 +7,8 @@ import pytest
 from mlcore.errors import DataError, MlcoreError, TrainingError
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
+from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.labelled import labelled
-from mlcore.learners.network.checkpoints import Checkpoints
 from mlcore.pipeline.stages.train import train_key
 from mlcore.records.training import Exported, Selected, Trained
 from mlcore.serving.export.client import load_model

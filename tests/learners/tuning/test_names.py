@@ -32,7 +32,7 @@ RUN = "def run_fn(fn_args): ..."
 )
 def test_a_name_is_refused_if_nothing_reads_it(tmp_path, setting, module, name, refusal):
     (tmp_path / "model.py").write_text(module or "")
-    project = write_project(tmp_path, days=1, **{"module_file": "model.py"} if module else {})
+    project = write_project(tmp_path, days=1, model={}, **{"module_file": "model.py"} if module else {})
     plan = draft_plan(load_config(project, [setting.format(name)]), LAST_DAY)
     if refusal:
         with pytest.raises(ConfigError, match=refusal):

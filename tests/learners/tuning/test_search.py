@@ -8,11 +8,9 @@ from mlcore.config import load_config
 from mlcore.errors import ConfigError, TrainingError
 from mlcore.learners.tuning.search import search
 from mlcore.learners.tuning.space import Space
-from mlcore.records.model import LabelSpec
 from mlcore.storage import locate
 from tests.pipelines import write_project
 
-LABEL = LabelSpec(task="binary", names=["sold"], classes=["0", "1"], shares=[0.5, 0.5])
 SPACE = "tune.space={x: {min: 0, max: 1.0}}"
 
 
@@ -27,7 +25,7 @@ def configured(tmp_path):
 
 
 def searched(config, score, folder, declare=None):
-    return search(config, LABEL, Space(config.tune.space, declare), score, locate(folder))
+    return search(config, "auc", Space(config.tune.space, declare), score, locate(folder))
 
 
 @pytest.mark.parametrize(("algorithm", "trials"), [("random", 6), ("bayesian", 4), ("hyperband", 13)])

@@ -93,7 +93,7 @@ def test_a_wrong_request_to_score_is_explained(mlcore, arguments, error, message
 
 
 def test_watch_follows_a_training_in_progress_and_keeps_best_and_latest(project, run, tmp_path, monkeypatch):
-    from mlcore.learners.network.checkpoints import Checkpoints
+    from mlcore.learners.checkpoints import Checkpoints
 
     planned = run_to(project, "transform", "train.seed=1", "select.metric=log_loss")
     commit, scored = Checkpoints.commit, threading.Semaphore(0)

@@ -30,7 +30,7 @@ def pipeline_file(tmp_path):
         "label": "y",
         "features": {"x": "number", "kind": "category"},
         "data": {"path": "train.csv", "eval_path": "eval.csv", "test_path": "test.csv"},
-        "model": {"hidden_units": [8], "dropout": 0},
+        "model": {"type": "network", "hidden_units": [8], "dropout": 0},
         "train": {"epochs": 3, "batch_size": 32, "early_stopping": False},
     }
     (tmp_path / "small.yaml").write_text(yaml.safe_dump(settings))

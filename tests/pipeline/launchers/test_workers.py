@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from mlcore.errors import MlcoreError
-from mlcore.learners.network.checkpoints import Checkpoints
+from mlcore.learners.checkpoints import Checkpoints
 from mlcore.pipeline import launchers
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.train import train_key

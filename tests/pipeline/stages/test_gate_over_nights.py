@@ -24,7 +24,7 @@ def pipeline(folder, **data):
         "label": "y",
         "features": {"a": "number", "b": "number"},
         "data": {"path": "train.csv", **data},
-        "model": {"hidden_units": [4]},
+        "model": {"type": "network", "hidden_units": [4]},
         "train": {"max_steps": 100, "learning_rate": 0.03},
         "validate": {"drift": False},
     }

@@ -13,7 +13,7 @@ import mlcore
 from mlcore.config import load_config
 from mlcore.config.loading import with_overrides
 from mlcore.errors import MlcoreError
-from mlcore.learners.network.checkpoints import Checkpoints
+from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.trained_on import seen_test_rows
 from mlcore.pipeline.commands.explain import explain
 from mlcore.pipeline.commands.gc import collect
@@ -21,8 +21,9 @@ from mlcore.pipeline.commands.rollback import rollback
 from mlcore.pipeline.commands.score import score_model
 from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.pipeline.stages.runner import run_stage
+from mlcore.records.data import last_day_of
 from mlcore.records.evaluation import Evaluation
-from mlcore.records.training import Exported
+from mlcore.records.training import Exported, Refitted
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
 from mlcore.serving.export.client import load_model
@@ -62,6 +63,17 @@ def test_the_served_model_knows_the_last_days_and_the_held_out_one_does_not(firs
     assert chance_of_small_purple(locate(first.model_path)) > 0.7
     assert chance_of_small_purple(run_of(first).output("export", Exported).files / "model") < 0.3
     assert f"<dt>Trained through</dt><dd>{days_ago(1)}" in Path(first.report_path).read_text()
+
+
+def test_a_rejected_model_is_not_refitted_until_it_passes(project, tmp_path):
+    config = load_config(project, [f"root={tmp_path}", "gate.min.auc=1.1"])
+    rejected = mlcore.run(config, date=days_ago(1))
+    assert (rejected.status, rejected.trained_through, "refit" in rejected.stages) == ("rejected", days_ago(3), False)
+    forced = mlcore.run(config, date=days_ago(1), skip_gate=True)
+    assert (forced.status, forced.version, forced.trained_through) == ("live", rejected.version, days_ago(1))
+    assert chance_of_small_purple(locate(forced.model_path)) > 0.7
+    # Rejected again, the live version keeps the model that it serves.
+    assert mlcore.run(config, date=days_ago(1)).trained_through == days_ago(1)
 
 
 def test_the_splits_are_scored_with_the_model_that_has_not_seen_them(project, first):
@@ -134,7 +146,7 @@ def test_a_model_refitted_on_labels_that_were_corrected_during_the_run_is_not_se
             rows.loc[::3, ["colour", "sold"]] = "purple", purple_sells
         return rows
 
-    run = run_to(write_project(tmp_path, rows_of, model={"type": "trees"}), "evaluate", skip_gate=True)
+    run = run_to(write_project(tmp_path, rows_of, model={"type": "trees"}), "refit", skip_gate=True)
     write_day(tmp_path, LAST_DAY, rows_of(LAST_DAY, purple_sells=0))
     with pytest.raises(MlcoreError, match="refitted model does not suit the new ones"):
         run_stage(run, "publish")
@@ -152,9 +164,10 @@ def test_a_forecasts_refit_resumes_after_a_kill(tmp_path, monkeypatch, caplog):
         "label": "load",
         "features": {"time": "timestamp"},
         "forecast": {"input_window": 6, "horizon": 2},
+        "model": {"type": "gru", "hidden_units": [8]},
         "train": {"epochs": 8, "checkpoint_steps": 2, "early_stopping": False, "refit": True},
     }
-    run, commit = run_to(write_project(tmp_path, rows_of, **settings), "select"), Checkpoints.commit
+    run, commit = run_to(write_project(tmp_path, rows_of, **settings), "evaluate", skip_gate=True), Checkpoints.commit
 
     def commit_and_die(*arguments, **fields):
         commit(*arguments, **fields)
@@ -162,9 +175,9 @@ def test_a_forecasts_refit_resumes_after_a_kill(tmp_path, monkeypatch, caplog):
 
     with monkeypatch.context() as patch, pytest.raises(MlcoreError, match="killed"):
         patch.setattr(Checkpoints, "commit", commit_and_die)
-        run_stage(run, "export")
+        run_stage(run, "refit")
     with caplog.at_level(logging.INFO, "mlcore"):
-        run_stage(run, "export")
+        run_stage(run, "refit")
     assert "resuming at step 2" in caplog.text
-    exported = run.output("export", Exported).value
-    assert (exported.refit.fault, exported.trained_through) == (None, LAST_DAY)
+    refitted = run.output("refit", Refitted).value
+    assert (refitted.fault, last_day_of(refitted.trained_rows)) == (None, LAST_DAY)

@@ -1,7 +1,6 @@
 """The network of `auto` for forecasts. It starts as the statistical baseline, and learns how to depart from that."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from mlcore.config import Pipeline
@@ -13,12 +12,9 @@ from mlcore.learners.network.models.forecast import by_reach, joined, seasonal
 from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.learners.network.models.inputs import ModelInputs
 from mlcore.records.design import Defaults, Design
-from mlcore.records.model import LabelSpec
-from mlcore.serving.export.bands import floor_of
 
 with heavy_imports():
     import keras
-    import tensorflow as tf
     from keras import layers, ops
 
 _MOST_STEPS_READ = 512
@@ -91,21 +87,3 @@ def build(inputs: ModelInputs, design: Design) -> keras.Model:
     hidden = layers.ReLU()(hidden + ops.expand_dims(layers.Dense(_DECODER_UNITS, use_bias=False, **firm)(context), 1))
     correction = layers.Dense(width, kernel_initializer="zeros", **firm)(hidden)
     return keras.Model(inputs.inputs, ops.pad(linear, [(0, 0), (0, 0), (0, width - labels)]) + direct + correction)
-
-
-class StatisticalMember:
-    """One of the forecasts that the transform graph makes, as a member of a blend."""
-
-    is_custom = False
-
-    def __init__(self, index: int, label: LabelSpec) -> None:
-        self._index, self._label = index, label
-        self.state: list[Any] = []
-
-    def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        methods = tensors[ANCHORS].shape[-1] // len(self._label.names)
-        level, unit = (tensors[name][:, None] for name in ("history_level", "history_spread"))
-        values = level + tensors[ANCHORS][..., self._index :: methods] * unit
-        # A 0 that went through the scaling must be a 0 again.
-        values = tf.where(tf.abs(values) < 1e-6 * tf.abs(level), 0.0, values)
-        return tf.maximum(values, floor_of(self._label, tensors["history_lowest"]))

@@ -63,7 +63,7 @@ def own(tmp_path_factory):
     (folder / "limits.py").write_text("POPULAR = 1.0\n")
     train = {"epochs": 9, "learning_rate": 0.05, "hyperparameters": {"width": 5}}
     project = write_project(
-        folder, label="popular", label_inputs={"appeal": "number"}, module_file="model.py", train=train
+        folder, label="popular", label_inputs={"appeal": "number"}, model={}, module_file="model.py", train=train
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NOTES", str(folder / "notes"))
@@ -116,7 +116,7 @@ def build_model(inputs, hyperparameters):
 def test_an_error_shows_the_users_own_lines(tmp_path):
     (tmp_path / "model.py").write_text("def preprocessing_fn(inputs):\n    return {'x': inputs['sise']}\n")
     with pytest.raises(UserCodeError) as raised:
-        run_to(write_project(tmp_path, module_file="model.py"), "transform")
+        run_to(write_project(tmp_path, model={}, module_file="model.py"), "transform")
     assert 'File "model.py", line 2, in preprocessing_fn' in str(raised.value)
     assert str(raised.value).endswith("KeyError: 'sise'")
 
@@ -190,12 +190,12 @@ def test_functions_are_found_without_running_the_module(tmp_path, text, found):
 def test_a_function_that_only_running_the_module_shows_is_refused(tmp_path):
     (tmp_path / "model.py").write_text("metrics = dict\nglobals()['build_model'] = print\n")
     with pytest.raises(ConfigError, match="has build_model only once it has run"):
-        run_to(write_project(tmp_path, module_file="model.py"), "train")
+        run_to(write_project(tmp_path, model={}, module_file="model.py"), "train")
 
 
 def test_a_module_that_nothing_uses_is_refused_with_the_nearest_name(tmp_path):
     (tmp_path / "model.py").write_text("def build_modle(): ...\ndef spread(): ...\n")
-    project = write_project(tmp_path, module_file="model.py")
+    project = write_project(tmp_path, model={}, module_file="model.py")
     with pytest.raises(ConfigError, match="It has build_modle: did you mean build_model"):
         cached_stages(draft_plan(load_config(project), LAST_DAY))
     cached_stages(draft_plan(load_config(project, ["train.strategy=model.py:spread"]), LAST_DAY))

@@ -4,17 +4,15 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
-from mlcore.evaluation.user_metrics import user_metrics
-from mlcore.features.pretrained.embedding import cache_of
 from mlcore.features.transform.raw import serving_tensor
-from mlcore.learners import learner_of
-from mlcore.learners.student import StudentLearner
-from mlcore.learners.training import Model
+from mlcore.learners.base import Fitted
+from mlcore.learners.dataset import Dataset
 from mlcore.records.evaluation import Served
 from mlcore.serving.export.client import ExportedModel
 from mlcore.storage import Location, locate
@@ -23,16 +21,15 @@ _SINGLE_CALLS = 15
 _BATCH_ROWS, _BATCH_CALLS, _BATCH_SECONDS = 256, 5, 1.0
 
 
-def served_teacher(teacher: Model, tables: Iterable[pa.Table], sample: pa.Table) -> Served:
-    """Its scores on the tables, and its speed on the sample."""
-    run, learner = teacher.run, learner_of(teacher.run.plan)
-    assert isinstance(learner, StudentLearner)
+def served_teacher(
+    teacher: Fitted, valid: Dataset | None, tables: Iterable[pa.Table], sample: pa.Table, cache: Any
+) -> Served:
+    """Its scores on the tables, and its speed on the sample. `cache` holds the vectors of its encoders."""
+    setup = teacher.learner.setup
     with tempfile.TemporaryDirectory(prefix="mlcore-") as scratch:
         folder = locate(scratch) / "teacher"
-        spec = learner.teacher.write_model(run, teacher.trained, teacher.checkpoint, folder)
-        model = ExportedModel(spec, folder, cache_of(run))
-        metrics = compute_metrics(score(model, tables, run.config.weight, user_metrics(run.plan)))
-        return served(model, folder, metrics, sample)
+        model = ExportedModel(teacher.learner.export(teacher, valid, folder), folder, cache)
+        return served(model, folder, compute_metrics(score(model, tables, setup.config.weight, setup.metrics)), sample)
 
 
 def served(model: ExportedModel, folder: Location, metrics: dict[str, float | None], sample: pa.Table) -> Served:

@@ -10,10 +10,10 @@ with heavy_imports():
 
 
 class Blend:
-    """The weighted mean of some predictors' outputs."""
+    """The weighted mean of some predictors' outputs. Its quantiles are the last one's."""
 
     def __init__(self, members: Sequence[tuple[float, Any]]) -> None:
-        self._members = members
+        self._members, self._last = [each for each in members if each[0]], members[-1][1]
         self.is_custom = any(each.is_custom for _, each in members)
         self.state = [each.state for _, each in members]
 
@@ -22,10 +22,5 @@ class Blend:
         # In float32 the weights may add up to a little over 1, and so might a probability.
         return total / tf.add_n([tf.constant(weight) for weight, _ in self._members])
 
-
-class ForecastBlend(Blend):
-    """Its quantiles are the network's, even where the point forecast has no use for that."""
-
-    def __init__(self, members: Sequence[tuple[float, Any]], network: Any) -> None:
-        super().__init__(members)
-        self.is_custom, self.state, self.quantiles = network.is_custom, network.state, network.quantiles
+    def quantiles(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return self._last.quantiles(tensors)

@@ -1,0 +1,138 @@
+"""The learner of blends.
+
+The members are fitted in order. If the last one trains in steps, each of its checkpoints is blended with the finished
+others. So a checkpoint is a whole model, which can be scored, selected and exported while the training goes on.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from mlcore.learners.base import Fitted, Init, Learner, Work
+from mlcore.learners.preprocessing import Preprocessor
+from mlcore.learners.setup import Setup
+from mlcore.records.model import LabelSpec
+from mlcore.records.training import Member, Trained, Transformed
+from mlcore.storage.fingerprints import fingerprint
+
+if TYPE_CHECKING:
+    from mlcore.learners.blend.blender import Blender
+    from mlcore.learners.dataset import Dataset
+    from mlcore.serving.export.writing import Predictor
+
+Members = Mapping[str, Learner]
+
+
+class BlendLearner(Learner):
+    def __init__(
+        self,
+        setup: Setup,
+        members: Callable[[Transformed], Members],
+        preprocessor: Preprocessor = Learner.preprocessor,
+        classifier_metric: str | None = None,
+    ) -> None:
+        """`members` gives the learners that suit the data, by name. All read the tensors of `preprocessor`."""
+        super().__init__(setup)
+        self._members, self.preprocessor, self._classifier_metric = members, preprocessor, classifier_metric
+
+    def default_metric(self, label: LabelSpec) -> str:
+        return (self._classifier_metric if label.classes else None) or super().default_metric(label)
+
+    def planned(self, train: "Dataset", init: Init | None) -> Trained:
+        members = self._members(train.spec)
+        records = {name: each.planned(train, _init_of(name, members, init)) for name, each in members.items()}
+        last = records.pop(stepwise) if (stepwise := _stepwise(members)) else super().planned(train, init)
+        own = {name: each.settings for name, each in records.items()}
+        settings = last.settings | {"type": self.setup.model_type, "members": own}
+        metric = self.criterion(train.label).metric
+        return last.model_copy(update={"settings": settings, "metric": metric, "members": records})
+
+    def fit(self, train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work) -> Fitted:
+        from mlcore.learners.blend.blender import Blender
+
+        cluster, members = self.setup.cluster, self._members(train.spec)
+        stepwise, planned = _stepwise(members), self.planned(train, init)
+        # A refit has no rows to weigh the members on, so it keeps their weights.
+        kept = init.model.checkpoint.members if init and init.is_refit else []
+        names = [each.name for each in kept if _is_served(each, stepwise, train.label)] or list(members)
+        finished = self._finished([name for name in names if name != stepwise], train, valid, init, work)
+        blender = Blender.of(self.setup, finished, valid, stepwise, self.criterion(train.label), kept)
+        if stepwise and stepwise in names:
+            last = members[stepwise].fit(
+                train, valid, _init_of(stepwise, members, init), replace(work, blender=blender)
+            )
+            done = last.record.model_dump(include={"stop_reason", "cold_steps"})
+        else:
+            cluster.chief_first(lambda: _commit_blend(blender, finished, train, work))
+            done = {"stop_reason": f"All members were fitted: {', '.join(finished)}."}
+        return self.fitted(train, planned, work, **done)
+
+    def restore(self, model: Fitted) -> "Predictor":
+        from mlcore.learners.blend.predictor import Blend
+
+        members = self._members(model.train.spec)
+        served = [each for each in model.checkpoint.members if _is_served(each, _stepwise(members), model.train.label)]
+        return Blend([(each.weight, _member_of(each.name, members, model).predictor) for each in served])
+
+    def parts(self, train: "Dataset") -> list[dict[str, Any]]:
+        return [part for each in self._members(train.spec).values() for part in each.parts(train)]
+
+    def _finished(
+        self, names: list[str], train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work
+    ) -> dict[str, Fitted]:
+        """Each member at its best checkpoint. One that an earlier attempt or trial has finished is found again."""
+        members = self._members(train.spec)
+
+        def fit(name: str) -> Fitted:
+            folder = (work.members or work.checkpoints) / f"{name}-{fingerprint(members[name].key('train'))[:8]}"
+            return members[name].fit(train, valid, _init_of(name, members, init), Work(folder))
+
+        def side_by_side() -> dict[str, Fitted]:
+            at_once = [name for name in names if not members[name].trains_in_steps]
+            with ThreadPoolExecutor() as pool:
+                return dict(zip(at_once, pool.map(fit, at_once), strict=True))
+
+        fitted = self.setup.cluster.chief_first(side_by_side)
+        return {name: fitted.get(name) or fit(name) for name in names}
+
+
+def _member_of(name: str, members: Members, blend: Fitted) -> Fitted:
+    """The stepwise member's record and arrays are the blend's own. Those of the others go by their names."""
+    if name == _stepwise(members):
+        return replace(blend, learner=members[name])
+    record = blend.record.members.get(name, blend.record)
+    return replace(blend, learner=members[name], record=record, prefix=f"{blend.prefix}{name}.")
+
+
+def _init_of(name: str, members: Members, init: Init | None) -> Init | None:
+    return init and replace(init, model=_member_of(name, members, init.model))
+
+
+def _stepwise(members: Members) -> str | None:
+    """The member whose checkpoints are the blend's."""
+    *_, last = members
+    return last if members[last].trains_in_steps else None
+
+
+def _is_served(member: Member, stepwise: str | None, label: LabelSpec) -> bool:
+    """The quantiles are the stepwise member's, even where the point forecast has no use for it."""
+    return bool(member.weight or (label.quantiles and member.name == stepwise))
+
+
+def _commit_blend(blender: "Blender", finished: Mapping[str, Fitted], train: "Dataset", work: Work) -> None:
+    """The one checkpoint of a blend whose members are all finished."""
+    from mlcore.learners.blend.predictor import Blend
+    from mlcore.learners.blend.weights import mean_loss
+    from mlcore.learners.checkpoints import Checkpoints
+    from mlcore.learners.scoring import scored_by
+
+    store = Checkpoints(work.checkpoints)
+    if not store.resumable(repair=True):
+        scores, members, arrays = blender.blended()
+        blend = Blend([(each.weight, finished[each.name].predictor) for each in members if each.weight])
+        first_batch = itertools.islice(train.batches(blender.config.train.eval_batch_size), 1)
+        loss = mean_loss(scored_by(blend, train.label, first_batch))
+        step = sum(each.checkpoint.step for each in finished.values())
+        store.commit(arrays, step, epoch=1, loss=loss, scores=scores, members=members)

@@ -1,0 +1,90 @@
+"""One split's transformed examples, as learners read them."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.data.ingest.pieces import flat_values
+from mlcore.features.transform.files import LANES, WEIGHT, place_of, read_lanes
+from mlcore.records.model import LabelSpec
+from mlcore.records.training import ExampleFile, Transformed
+from mlcore.storage import Location
+from mlcore.tasks import task_of
+
+Arrays = dict[str, np.ndarray]
+
+
+class RawRows(Protocol):
+    """The rows that a dataset's examples were made from."""
+
+    def tables(self) -> Iterator[pa.Table]:
+        """With their labels."""
+
+    def tensors(self, table: pa.Table) -> Arrays:
+        """The tensors of any such rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    folder: Location
+    """It holds the files and the transform graph."""
+    spec: Transformed
+    """What the tensors and the label are."""
+    files: Sequence[ExampleFile]
+    raw: RawRows | None = None
+    """Only a student and a `run_fn` ask for them."""
+
+    hidden_shares: ClassVar = {"id": 0.02, "tags": 0.02, "tokens": 0.2}
+    """The share of ids that training replaces with an unknown one, so that the unknown ids get trained."""
+
+    @property
+    def label(self) -> LabelSpec:
+        return self.spec.label
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * (sum(math.prod(spec.shape) for spec in self.spec.tensors) + math.prod(self.label.shape) + 1)
+
+    @property
+    def graph(self) -> Location:
+        return self.folder / "graph"
+
+    def with_files(self, files: Sequence[ExampleFile]) -> Self:
+        return replace(self, files=files)
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The raw rows, where they are known."""
+        return self.raw.tables() if self.raw else iter(())
+
+    def read(self, file: ExampleFile, lanes: Iterable[int]) -> pa.Table:
+        return read_lanes(place_of(file, self.folder), lanes)
+
+    def arrays(self, table: pa.Table) -> Arrays:
+        arrays = {
+            spec.name: flat_values(table[spec.name]).to_numpy().reshape(-1, *spec.shape) for spec in self.spec.tensors
+        }
+        for name in (TARGET, NAIVE):
+            if name in table.column_names:
+                arrays[name] = self.targets(table[name])
+        if SCALE in table.column_names:
+            arrays[SCALE] = flat_values(table[SCALE]).to_numpy().reshape(-1, len(self.label.names))
+        return arrays | {WEIGHT: table[WEIGHT].to_numpy()}
+
+    def targets(self, column: pa.ChunkedArray) -> np.ndarray:
+        return task_of(self.label).targets(column)
+
+    def batches(self, size: int) -> Iterator[Arrays]:
+        """Every example once."""
+        for file in self.files:
+            arrays = self.arrays(self.read(file, range(LANES)))
+            for start in range(0, file.rows, size):
+                yield {name: values[start : start + size] for name, values in arrays.items()}

@@ -1,0 +1,46 @@
+"""Scores a predictor on transformed examples."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from mlcore.config import Pipeline
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
+from mlcore.environment import heavy_imports
+from mlcore.evaluation.metrics import compute_metrics
+from mlcore.evaluation.threshold import fit_threshold
+from mlcore.features.transform.files import WEIGHT
+from mlcore.learners.dataset import Arrays
+from mlcore.records.model import LabelSpec
+from mlcore.serving.export.writing import Predictor
+from mlcore.tasks.scored import Scored
+
+with heavy_imports():
+    import tensorflow as tf
+
+Scores = dict[str, float | None]
+
+
+def scored_by(
+    predictor: Predictor, label: LabelSpec, batches: Iterable[Arrays], whole: bool = False, **options: Any
+) -> Scored:
+    """`whole` keeps every class's probability. `options` go to `Scored`."""
+    forward = tf.function(predictor.outputs, reduce_retracing=True, autograph=predictor.is_custom)
+    parts = (
+        Scored(label, batch[TARGET], forward(batch).numpy(), batch[WEIGHT], **beside(batch), **options)
+        for batch in batches
+    )
+    return Scored.joined([each if whole else each.condensed() for each in parts])
+
+
+def beside(batch: Arrays) -> dict[str, Any]:
+    """What a forecast's metrics need besides the targets."""
+    return {"naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
+
+
+def scores_of(config: Pipeline, scored: Scored, loss: float) -> Scores:
+    """What a checkpoint records of its outputs on the eval split."""
+    if "threshold" in scored.task.settings:
+        scored = replace(scored, threshold=fit_threshold(scored, config.threshold))
+    return {"loss": loss if math.isfinite(loss) else None, **compute_metrics(scored)}

@@ -1,0 +1,1 @@
+"""Students: small networks that learn from the outputs of any other model, their teacher."""
