@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError, UserCodeError
 from mlcore.evaluation.metric_names import check_metrics_exist, is_built_in
-from mlcore.evaluation.scored import UserMetric
 from mlcore.runs.usercode import UserCode, blame
+from mlcore.tasks.scored import UserMetric
 
 
 class WithModule(Protocol):

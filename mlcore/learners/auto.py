@@ -8,6 +8,7 @@ from mlcore.learners.setup import Setup
 from mlcore.learners.statistical.learner import AnchorPreprocessor, statistical_members
 from mlcore.learners.trees.learner import MOST_BLENDED_OUTPUTS, tree_members
 from mlcore.records.training import NETWORK, Transformed
+from mlcore.tasks import task_of
 
 
 def auto_learner(setup: Setup) -> Learner:
@@ -18,7 +19,7 @@ def auto_learner(setup: Setup) -> Learner:
         )
 
     def members(data: Transformed) -> dict[str, Learner]:
-        trees = tree_members(setup, data) if data.label.units <= MOST_BLENDED_OUTPUTS else {}
+        trees = tree_members(setup, data) if task_of(data.label).units <= MOST_BLENDED_OUTPUTS else {}
         return trees | {NETWORK: network}
 
     # Among blends that differ little, a metric of ranks or counts would mostly pick the luckiest.

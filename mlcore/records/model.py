@@ -5,7 +5,7 @@ from typing import Literal
 
 from mlcore.config.data import Csv
 from mlcore.config.features import FeatureType
-from mlcore.config.tasks import TaskName, load_task
+from mlcore.config.tasks import TaskName
 from mlcore.records.base import Record
 from mlcore.records.data import Windowing
 from mlcore.records.encoders import EncoderSpec
@@ -117,11 +117,6 @@ class LabelSpec(Record):
     def levels(self) -> list[float]:
         """The quantiles that a network learns. It needs the median, to calibrate the others around it."""
         return sorted({*self.quantiles, 0.5}) if self.quantiles else []
-
-    @property
-    def units(self) -> int:
-        """How many numbers a model computes for each example."""
-        return int(load_task(self.task)(self).units)
 
     @property
     def numbered(self) -> bool:

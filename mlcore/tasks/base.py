@@ -65,6 +65,11 @@ class Task(ABC):
         return
 
     @classmethod
+    def key_columns(cls, config: Pipeline) -> list[str]:
+        """The columns that say which rows belong together. They are read as text."""
+        return []
+
+    @classmethod
     def quantile_levels(cls, config: Pipeline) -> list[float]:
         return []
 
@@ -110,6 +115,11 @@ class Task(ABC):
     @abstractmethod
     def units(self) -> int:
         """How many raw outputs a model computes for each example."""
+
+    @property
+    def output_shape(self) -> list[int]:
+        """Of what `outputs` gives for one example."""
+        return self.label.shape
 
     @property
     def initial_bias(self) -> float:

@@ -81,6 +81,10 @@ class Classification(Task):
         indices = np.array([*self.indices(encoded.dictionary.to_pylist()), -1], np.int32)
         return np.asarray(indices[encoded.indices.fill_null(len(indices) - 1).to_numpy()])
 
+    @property
+    def output_shape(self) -> list[int]:
+        return [len(self.label.classes)]
+
     def blend_losses(self, terms: np.ndarray) -> np.ndarray:
         return np.asarray(-np.log(terms.clip(SMALLEST_PROBABILITY)))
 

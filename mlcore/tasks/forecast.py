@@ -91,6 +91,10 @@ class Forecast(Regression):
             raise ValueError(fault)
 
     @classmethod
+    def key_columns(cls, config: Pipeline) -> list[str]:
+        return config.forecast.keys if config.forecast else []
+
+    @classmethod
     def quantile_levels(cls, config: Pipeline) -> list[float]:
         return config.forecast.quantiles if config.forecast else []
 
@@ -200,7 +204,7 @@ def _plotted(window: Scored, index: int, rank: str) -> ForecastSample:
     def steps(values: np.ndarray | None) -> list[float | None]:
         return [] if values is None else [float(each) if np.isfinite(each) else None for each in values[0, :, index]]
 
-    quantiles = [] if window.quantiles is None else np.moveaxis(window.quantiles, -1, 0)
+    quantiles = [] if window.quantiles is None else list(np.moveaxis(window.quantiles, -1, 0))
     return ForecastSample(
         label=window.label.names[index],
         rank=rank,

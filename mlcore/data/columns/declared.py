@@ -67,15 +67,15 @@ def name_in_file(name: str) -> str:
 
 def columns_of(config: Pipeline) -> list[Column]:
     """Every column that the pipeline reads, once. A column with two uses takes the type of the first."""
-    label_type = task_class(config.task).label_type
+    task = task_class(config.task)
     others: list[tuple[str | None, FeatureType]] = [
         (config.weight, "number"),
         (config.data.time_column, "timestamp"),
-        *((name, "category") for name in (config.forecast.keys if config.forecast else [])),
+        *((name, "category") for name in task.key_columns(config)),
         *((name, "category") for name in config.gate.slices),
     ]
     wanted = [
-        *(Column(name=name, type=label_type, role="label") for name in config.label if not config.derives_label),
+        *(Column(name=name, type=task.label_type, role="label") for name in config.label if not config.derives_label),
         *(Column.of(name, feature) for name, feature in config.features.items()),
         *(Column.of(name, feature, "other") for name, feature in (config.label_inputs or {}).items()),
         *(Column(name=name, type=kind, role="other") for name, kind in others if name),

@@ -16,6 +16,7 @@ from mlcore.learners.setup import Setup
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Member, Trained, Transformed
 from mlcore.storage.fingerprints import fingerprint
+from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
     from mlcore.learners.blend.blender import Blender
@@ -38,7 +39,7 @@ class BlendLearner(Learner):
         self._members, self.preprocessor, self._classifier_metric = members, preprocessor, classifier_metric
 
     def default_metric(self, label: LabelSpec) -> str:
-        return (self._classifier_metric if label.classes else None) or super().default_metric(label)
+        return (self._classifier_metric if task_of(label).classifies else None) or super().default_metric(label)
 
     def planned(self, train: "Dataset", init: Init | None) -> Trained:
         members = self._members(train.spec)

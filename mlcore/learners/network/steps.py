@@ -14,6 +14,7 @@ from mlcore.learners.network.distribution import Cluster
 from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.recipe import Schedule
 from mlcore.learners.scoring import beside
+from mlcore.tasks import task_of
 from mlcore.tasks.scored import Scored
 
 with heavy_imports():
@@ -26,7 +27,7 @@ def _signature(network: Network, leading: list[int | None]) -> dict[str, tf.Tens
         spec.name: tf.TensorSpec([*leading, *spec.shape], tf.int32 if spec.holds_ids else tf.float32)
         for spec in network.design.tensors
     }
-    target = tf.TensorSpec([*leading, *label.shape], tf.int32 if label.classes else tf.float32)
+    target = tf.TensorSpec([*leading, *label.shape], tf.int32 if task_of(label).classifies else tf.float32)
     return specs | {TARGET: target, WEIGHT: tf.TensorSpec(leading, tf.float32)}
 
 
@@ -57,8 +58,8 @@ class Stepper:
             )
         # AutoGraph takes a second, and only the user's own model can need it.
         self._signature = _signature(network, [None, share])
-        if network.design.temperature and (classes := network.design.label.classes):
-            self._signature[TARGET] = tf.TensorSpec([None, share, len(classes)])
+        if network.design.temperature:
+            self._signature[TARGET] = tf.TensorSpec([None, share, *task_of(network.design.label).output_shape])
         self._run = tf.function(self._steps, input_signature=[self._signature], autograph=network.is_custom)
 
     def run(self, chunk: Arrays) -> float:
@@ -102,7 +103,7 @@ class Scorer:
             found = {"outputs": network.head.outputs(raw)}
             if label.quantiles:
                 wanted = [label.levels.index(each) for each in label.quantiles]
-                found["quantiles"] = tf.gather(network.head.quantiles(raw), wanted, axis=3)
+                found["quantiles"] = tf.gather(network.head.quantiles(raw), wanted, axis=-1)
             return found, tf.reduce_sum(network.head.losses(raw, batch[TARGET]) * batch[WEIGHT])
 
         self._signature = _signature(network, [None])

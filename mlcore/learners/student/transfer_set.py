@@ -21,6 +21,7 @@ from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.records.design import Design
 from mlcore.records.training import ExampleFile
 from mlcore.storage import Location
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -44,8 +45,7 @@ class TransferSet(Dataset):
         return super().row_bytes + 4 * len(self.label.classes)
 
     def targets(self, column: pa.ChunkedArray) -> np.ndarray:
-        shape = [len(self.label.classes)] if self.label.classes else self.label.shape
-        return np.asarray(flat_values(column).to_numpy().reshape(-1, *shape))
+        return np.asarray(flat_values(column).to_numpy().reshape(-1, *task_of(self.label).output_shape))
 
 
 def perturbed_count(config: Pipeline, rows: int) -> int:

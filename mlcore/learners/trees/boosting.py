@@ -70,7 +70,7 @@ class Size:
     @property
     def sampled_rows(self) -> int:
         # LightGBM also keeps a score and two derivatives for each output.
-        fitting = min(_MOST_ROWS, _MOST_CELLS // (self.columns.count + 4 * self.label.units))
+        fitting = min(_MOST_ROWS, _MOST_CELLS // (self.columns.count + 4 * self._units))
         affordable = int(self._work / (_PLENTY_OF_ROUNDS * self._work_of_a_row))
         return min(self.rows, fitting, max(affordable, _PLENTY_OF_ROWS))
 
@@ -82,15 +82,19 @@ class Size:
         """Each round adds a tree for each output, and both training and serving pay for every tree."""
         histograms = 2 * MAX_LEAVES * self.columns.count * min(self.bins, self.rows)
         affordable = self._work / (self.sampled_rows * self._work_of_a_row + histograms)
-        return math.ceil(max(_FEWEST_ROUNDS, min(recipe.rounds / self.label.units**0.75, affordable)))
+        return math.ceil(max(_FEWEST_ROUNDS, min(recipe.rounds / self._units**0.75, affordable)))
 
     def rate(self, recipe: Recipe) -> float:
         return recipe.rate * math.sqrt(recipe.rounds / self.rounds(recipe))
 
     @property
+    def _units(self) -> int:
+        return task_of(self.label).units
+
+    @property
     def _work(self) -> float:
         """For the trees of one output."""
-        return (_WORK + _WORK_FOR_A_ROW * self.rows) / self.label.units
+        return (_WORK + _WORK_FOR_A_ROW * self.rows) / self._units
 
     @property
     def _work_of_a_row(self) -> int:

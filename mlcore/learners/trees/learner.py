@@ -11,6 +11,7 @@ from mlcore.learners.blend.learner import BlendLearner
 from mlcore.learners.preprocessing import BinningPreprocessor
 from mlcore.learners.setup import Setup
 from mlcore.records.training import Trained, Transformed
+from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Arrays, Dataset
@@ -69,7 +70,8 @@ class BoosterLearner(Learner):
             # The rounds that early stopping found, and more for the added rows.
             before = init.model.train
             rounds = min(
-                rounds, math.ceil(len(init.model.arrays["units"]) / before.label.units * (train.rows / before.rows))
+                rounds,
+                math.ceil(len(init.model.arrays["units"]) / task_of(before.label).units * (train.rows / before.rows)),
             )
         else:
             rounds = min(rounds, round(recipe.rounds * _BLIND_SHARE))
@@ -81,7 +83,7 @@ class BoosterLearner(Learner):
 def tree_members(setup: Setup, data: Transformed) -> dict[str, Learner]:
     from mlcore.learners.trees.boosting import RECIPES
 
-    names = list(RECIPES) if data.label.units <= MOST_BLENDED_OUTPUTS else ["trees"]
+    names = list(RECIPES) if task_of(data.label).units <= MOST_BLENDED_OUTPUTS else ["trees"]
     return {name: BoosterLearner(setup, name) for name in names}
 
 

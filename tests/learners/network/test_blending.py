@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from mlcore.evaluation.scored import Scored
 from mlcore.learners.blend.weights import blend_weights
 from mlcore.learners.selection import Criterion, last_progress
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Checkpoint, Member
+from mlcore.tasks.scored import Scored
 
 VALUE = LabelSpec(task="regression", names=["y"], mean=[0], scale=[1e6])
 

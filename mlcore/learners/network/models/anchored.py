@@ -9,9 +9,9 @@ from mlcore.features.transform.anchors import ANCHORS, SIZE, SUMMARY
 from mlcore.learners.network.models import forecast
 from mlcore.learners.network.models.dropout import Dropout
 from mlcore.learners.network.models.forecast import by_reach, joined, seasonal
-from mlcore.learners.network.models.forecast_head import ForecastHead
 from mlcore.learners.network.models.inputs import ModelInputs
 from mlcore.records.design import Defaults, Design
+from mlcore.tasks.forecast import Forecast
 
 with heavy_imports():
     import keras
@@ -33,8 +33,8 @@ def defaults(config: Pipeline) -> Defaults:
     return Defaults(hidden_units=[128, 128], dropout=0.1, learning_rate=3e-3, steps=2000, max_batch_size=256)
 
 
-def head(design: Design) -> ForecastHead:
-    return ForecastHead(design.label, knows_zero=True)
+def head(design: Design) -> Forecast:
+    return Forecast(design.label, knows_zero=True)
 
 
 def build(inputs: ModelInputs, design: Design) -> keras.Model:

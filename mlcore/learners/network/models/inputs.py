@@ -9,6 +9,7 @@ from mlcore.environment import heavy_imports
 from mlcore.learners.network.models.encoded import EncodedInputs
 from mlcore.records.design import Design
 from mlcore.records.model import TensorSpec
+from mlcore.tasks import task_of
 
 with heavy_imports():
     import keras
@@ -52,7 +53,7 @@ class ModelInputs:
             name: keras.Input(tuple(spec.shape), name=name, dtype="int32" if spec.holds_ids else "float32")
             for name, spec in self.specs.items()
         }
-        self.units: int = design.label.units
+        self.units: int = task_of(design.label).units
         """How many numbers the model returns for each example."""
         self._widths = design.embedding_sizes
         self._lookups: dict[str, Lookup] = {}
