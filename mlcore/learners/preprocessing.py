@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
     from mlcore.features.transform.encoders import Encoder
 
-REVISION = 2
-SETTINGS = {
+REVISION = 3
+"""The transform stage's."""
+_SETTINGS = {
     **dict.fromkeys(
         ("task", "label", "positive_label", "label_inputs", "features", "weight", "split", "forecast"), True
     ),
     "data": {"window_days", "time_column"},
 }
-"""The transform stage's revision, and the settings that its output depends on."""
 
 
 class Preprocessor:
@@ -35,8 +35,8 @@ class Preprocessor:
         """What the examples depend on, besides what counts for every preprocessor."""
         return None
 
-    def is_daily(self, plan: Plan) -> bool:
-        """Whether each partition is transformed by itself, and an analysis may be kept.
+    def may_keep_analysis(self, plan: Plan) -> bool:
+        """Whether a night may go on with the analysis of an earlier one.
 
         A forecast's windows span partitions, nothing tells whether the user's own analysers still fit, and in an
         undated file a correction cannot be told from new rows.
@@ -45,23 +45,32 @@ class Preprocessor:
         return plan.config.data.dated and not (plan.config.forecast or is_users)
 
     def recipe(self, run: Run) -> str:
-        """What two runs need in common to share an analysis. A plan computes it, perhaps without TensorFlow."""
+        """A digest of the settings that the examples depend on. A plan computes it, perhaps without TensorFlow."""
         config = run.config
         vocabularies = [run.plan.attachments[each.vocabulary] for each in config.features.values() if each.vocabulary]
-        settings = config.model_dump(mode="json", include=SETTINGS)  # type: ignore[arg-type]
+        settings = config.model_dump(mode="json", include=_SETTINGS)  # type: ignore[arg-type]
         return fingerprint(settings, vocabularies, self.key(run), *run.plan.encoders.values())
 
     def transform(self, run: Run, folder: Location) -> Transformed:
         from mlcore.data.run_splits import splits_of
-        from mlcore.features.transform.daily import DailyTransform
+        from mlcore.features.transform.analysis_reuse import AnalysisReuse
         from mlcore.features.transform.transforming import transform_splits
 
         splits = splits_of(run)
         encoder = self.encoder(run, splits.rule)
-        if not self.is_daily(run.plan):
+        if not self.may_keep_analysis(run.plan):
             return transform_splits(encoder, splits, folder)
         sources, libraries = list(map(source_of, run.plan.partitions)), fingerprint(REVISION, library_line())
-        return DailyTransform(run, encoder, splits, sources, self.recipe(run), libraries, folder).transform()
+        reuse = AnalysisReuse(run, sources, self.recipe(run), libraries)
+        return transform_splits(encoder, splits, folder, reuse.examples)
+
+    def transform_for_refit(self, run: Run) -> Output[Transformed]:
+        """The examples of the training split, together with those that were held out."""
+        from mlcore.data.run_splits import splits_of
+        from mlcore.features.transform.refit import transform_for_refit
+
+        splits, own = splits_of(run), run.output("transform", Transformed)
+        return transform_for_refit(self.encoder(run, splits.rule), splits.for_refit(), own)
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
         from mlcore.data.ingest.sample import sample_rows
@@ -96,11 +105,11 @@ class Preprocessor:
     def rows(self, run: Run, split: SplitName) -> Iterator["pa.Table"]:
         """What training reads, with columns named for people."""
         from mlcore.features.transform.files import place_of, read_examples
-        from mlcore.features.transform.readable import readable
+        from mlcore.features.transform.plain_columns import plain_columns
 
         transformed = run.output("transform", Transformed)
         for file in transformed.value.files[split]:
-            yield readable(read_examples(place_of(file, transformed.files)), transformed.value)
+            yield plain_columns(read_examples(place_of(file, transformed.files)), transformed.value)
 
     def describe(self, run: Run) -> dict[str, Any]:
         """The tables that `mlcore describe` prints under `raw` and `transformed`."""

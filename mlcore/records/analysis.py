@@ -21,6 +21,10 @@ class Lookups(Record):
     unknown: int
     tokens: bool = False
 
+    @property
+    def unknown_share(self) -> float:
+        return self.unknown / max(self.total, 1)
+
 
 class Summary(Record):
     """Of some examples, by feature."""

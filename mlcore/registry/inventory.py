@@ -9,7 +9,7 @@ from mlcore.records.base import Record
 from mlcore.records.data import DAY_SHARDS
 from mlcore.records.encoders import ENCODER
 from mlcore.records.run import StageRecord
-from mlcore.records.training import EXAMPLES
+from mlcore.records.training import EXAMPLES, Transformed
 from mlcore.runs.standalone import REQUEST_FILE
 from mlcore.storage import Entry, Location
 from mlcore.storage.outputs import MANIFEST, TRIMMED_MANIFEST, Manifest
@@ -96,14 +96,14 @@ def stored_outputs(workspace: Workspace) -> list[StoredOutput]:
         # Retention writes this file itself, which does not count as a use of the output.
         used = _newest({path: entry for path, entry in files.items() if path != TRIMMED_MANIFEST} or files)
         needs = frozenset(OutputName("partition", key) for key in partitions)
-        tensors = manifest.value.get("tensors", []) if manifest else []
-        needs |= {OutputName(ENCODER, each["encoder"]["weights"]) for each in tensors if each.get("encoder")}
         needs |= {OutputName(DAY_SHARDS, key) for key in (manifest.value.get("shard_keys", []) if manifest else [])}
         work: frozenset[OutputName] = frozenset()
-        if kind == "transform" and manifest and (choice := manifest.value.get("choice")):
-            needs |= {OutputName(kind, choice["offered"] or key)}
-            listed = manifest.value["files"].values() if MANIFEST in files else []
-            work = frozenset(OutputName(EXAMPLES, file["output"]) for split in listed for file in split)
+        if kind == "transform" and manifest:
+            transformed = manifest.value_as(Transformed)
+            needs |= {OutputName(ENCODER, each.encoder.weights) for each in transformed.tensors if each.encoder}
+            needs |= {OutputName(kind, (transformed.choice and transformed.choice.offered) or key)}
+            listed = transformed.files.values() if MANIFEST in files else []
+            work = frozenset(OutputName(EXAMPLES, file.output) for split in listed for file in split if file.output)
         outputs.append(StoredOutput(name, used, manifest is not None, needs, manifest, files, work))
     return outputs
 

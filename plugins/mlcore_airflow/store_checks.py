@@ -5,7 +5,7 @@ from airflow.sdk import BaseOperator, Context
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
 from mlcore.registry.log import Registry
-from mlcore.storage.lasting import require_lasting
+from mlcore.storage.durable_root import require_durable_root
 from mlcore.storage.workspace import Workspace
 
 
@@ -13,7 +13,7 @@ def require_root_outside_bundle(config: Pipeline, context: Context) -> None:
     """Only a bundle that is a plain local folder stays as it is. Airflow keeps all others under their `base_dir`."""
     bundle = getattr(context["ti"], "bundle_instance", None)
     is_replaced = bundle and (bundle.supports_versioning or bundle.path.is_relative_to(bundle.base_dir))
-    require_lasting(config.root, bundle.path if bundle and is_replaced else None)
+    require_durable_root(config.root, bundle.path if bundle and is_replaced else None)
 
 
 def require_earlier_versions(planner: BaseOperator, config: Pipeline, context: Context) -> None:

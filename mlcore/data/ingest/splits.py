@@ -1,13 +1,14 @@
 """Partitions under a split rule: the one way to the examples of train, eval and test."""
 
+import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlcore.config import Pipeline
 from mlcore.data.ingest.pieces import Piece, rows_of
 from mlcore.data.ingest.split_rules import trained_rows_of
 from mlcore.data.ingest.windows import windows_of
-from mlcore.records.data import ParsedPartition, SplitName, SplitRule, TrainedRows
+from mlcore.records.data import SPLITS, ParsedPartition, SplitName, SplitRule, TrainedRows
 from mlcore.storage import Location
 
 
@@ -18,13 +19,32 @@ class Splits:
     """Where the paths of the partitions' shards start."""
     partitions: Sequence[ParsedPartition]
     rule: SplitRule
+    learned: Sequence[SplitName] = ()
+    """Set for a refit: the splits that its training split is made of."""
+
+    def for_refit(self) -> "Splits":
+        """Ready-made splits stay held out: they are a yardstick, and no newer than the rest."""
+        rule = self.rule
+        if rule.windowing and rule.last_day and not (rule.ready_made or rule.gap_days):
+            # No split holds the windows whose horizon crosses into the next, and of a short series that is most.
+            end = rule.last_day + dt.timedelta(days=1)
+            return replace(self, rule=rule.model_copy(update={"eval_from": end, "test_from": end}), learned=["train"])
+        return replace(self, learned=[split for split in SPLITS if split not in rule.ready_made])
+
+    @property
+    def names(self) -> Sequence[SplitName]:
+        return ["train"] if self.learned else SPLITS
+
+    def members(self, split: SplitName) -> list[SplitName]:
+        """The splits whose rows this one holds."""
+        names = self.learned if split == "train" and self.learned else [split]
+        return [name for name in names if name != "eval" or self.rule.has_eval]
 
     def pieces(self, split: SplitName) -> list[Piece]:
-        if split == "eval" and not self.rule.has_eval:
-            return []
         divide = windows_of if self.rule.windowing else rows_of
-        return list(divide(self.config, self.home, self.partitions, self.rule, split))
+        whole = self.config, self.home, self.partitions, self.rule
+        return [piece for name in self.members(split) for piece in divide(*whole, name)]
 
     @property
     def trained_rows(self) -> TrainedRows:
-        return trained_rows_of(self.rule, self.partitions)
+        return trained_rows_of(self.rule, self.partitions, self.learned or ["train"])

@@ -70,12 +70,10 @@ class AnchorEncoder:
             SIZE: tf.minimum(tf.abs(level) / unit, _MOST_SIZE),
         }
 
-    def describe(
-        self, sample: Mapping[str, np.ndarray], graph: Location, highest: Mapping[str, int]
-    ) -> list[TensorSpec]:
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
         added = [describe_numbers(name, self.windows.windowing.labels, sample) for name in (ANCHORS, SUMMARY, SIZE)]
         rest = {name: each for name, each in sample.items() if name not in (ANCHORS, SUMMARY, SIZE)}
-        return self.windows.describe(rest, graph, highest) + added
+        return self.windows.describe(rest, graph) + added
 
     def emphasis(self, windows: pa.Table, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """Factors on the training weights. Newer windows count more, and errors count as they do in MASE.

@@ -30,10 +30,8 @@ class Encoder(Protocol):
     def preprocessing_fn(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Outputs that start with an underscore are for `describe`, and do not reach the network."""
 
-    def describe(
-        self, sample: Mapping[str, np.ndarray], graph: Location, highest: Mapping[str, int]
-    ) -> list[TensorSpec]:
-        """The network's inputs, given some outputs, the graph's folder, and each integer output's highest value."""
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
+        """The network's inputs, given some outputs and the graph's folder. Ids of an unknown range get no size."""
 
 
 def inputs_of(config: Pipeline) -> list[InputSpec]:
@@ -79,7 +77,5 @@ class TableEncoder:
     def looked_up(self, table: pa.Table) -> dict[str, np.ndarray]:
         return {name: values for each in self.encodings for name, values in each.looked_up(table).items()}
 
-    def describe(
-        self, sample: Mapping[str, np.ndarray], graph: Location, highest: Mapping[str, int]
-    ) -> list[TensorSpec]:
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
         return [spec for each in self.encodings for spec in each.describe(sample, graph)]

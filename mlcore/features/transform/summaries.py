@@ -21,8 +21,8 @@ def summary_of(
     numbers = {spec.name: _moments(table[spec.name]) for spec in inputs if spec.type == "number"}
     lookups: dict[str, Lookups] = {}
     for spec in (each for each in tensors if each.reserved):
-        ids = outputs[spec.name].reshape(-1, len(spec.features))
-        for name, column in zip(spec.features, ids.T, strict=True):
+        names = spec.features or [spec.name]
+        for name, column in zip(names, outputs[spec.name].reshape(-1, len(names)).T, strict=True):
             total, known = np.count_nonzero(column >= 0), np.count_nonzero(column >= spec.reserved)
             lookups.setdefault(name, Lookups(total=total, unknown=total - known, tokens=spec.kind == "tokens"))
     return Summary(numbers=numbers, lookups=lookups, classes=classes)

@@ -90,12 +90,10 @@ class UserEncoder:
             raise self._refusal("returned no features. Return at least one")
         return outputs | ({TARGET: self._target([returned[name] for name in labels])} if labels else {})
 
-    def describe(
-        self, sample: Mapping[str, np.ndarray], graph: Location, highest: Mapping[str, int]
-    ) -> list[TensorSpec]:
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
         return [
-            TensorSpec(name=name, kind="id", shape=each.shape[1:], vocabulary=name, size=highest[name] + 1, reserved=1)
-            if name in highest
+            TensorSpec(name=name, kind="id", shape=each.shape[1:], vocabulary=name, reserved=1)
+            if each.dtype.kind == "i"
             else TensorSpec(name=name, kind="number", shape=each.shape[1:])
             for name, each in sorted(sample.items())
             if name != TARGET

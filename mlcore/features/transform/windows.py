@@ -71,9 +71,7 @@ class WindowEncoder:
             raise UserCodeError(f"preprocessing_fn returned {taken[0]!r}, which a forecast makes itself. Rename it.")
         return outputs | history
 
-    def describe(
-        self, sample: Mapping[str, np.ndarray], graph: Location, highest: Mapping[str, int]
-    ) -> list[TensorSpec]:
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
         for_head = ("history_level", "history_spread", "history_lowest")
         specs = [
             describe_numbers(name, self.windowing.labels, sample).model_copy(update={"for_head": name in for_head})
@@ -82,4 +80,4 @@ class WindowEncoder:
         if self.holidays is not None:
             specs.append(describe_numbers("known_holidays", [self.windowing.time_column], sample))
         rest = {name: each for name, each in sample.items() if name not in {spec.name for spec in specs}}
-        return specs + [spec for part in self.parts for spec in part.describe(rest, graph, highest)]
+        return specs + [spec for part in self.parts for spec in part.describe(rest, graph)]

@@ -12,7 +12,7 @@ from mlcore.environment import user_name
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names
 from mlcore.features.pretrained.weights import pin_encoders
-from mlcore.learners.analyses import analysis_for
+from mlcore.learners.earlier_analysis import analysis_for
 from mlcore.learners.tuning.reuse import search_to_reuse
 from mlcore.records.data import Partition
 from mlcore.records.run import StageRecord
@@ -25,7 +25,7 @@ from mlcore.runs.revision import revision_of
 from mlcore.runs.run import Run
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import locate
-from mlcore.storage.lasting import require_lasting
+from mlcore.storage.durable_root import require_durable_root
 from mlcore.storage.workspace import Workspace
 from mlcore.validation import acceptances
 
@@ -52,7 +52,7 @@ def plan(
     `looking`, and leaves the snapshots that runs use as they are.
     """
     started = time.perf_counter()
-    require_lasting(config.root)
+    require_durable_root(config.root)
     workspace = Workspace.of(config)
     day = resolve_date(config, date)
     if accept:

@@ -73,11 +73,10 @@ def fault_of(run: Run, refitted: Location, splits: "Splits | None" = None) -> st
 
 
 def _fitted_again(run: Run, held_out: Fitted, work: Work) -> Fitted:
-    from mlcore.data.ingest.refit_splits import RefitSplits
     from mlcore.data.run_splits import splits_of
-    from mlcore.learners.refitting import refit_transform
 
-    train = dataset_of(run, "train", refit_transform(run), RefitSplits(**vars(splits_of(run))))
+    transformed = held_out.learner.preprocessor.transform_for_refit(run)
+    train = dataset_of(run, "train", transformed, splits_of(run).for_refit())
     log.info("refit: fitting on %s examples", f"{train.rows:,}")
     return held_out.learner.fit(train, None, Init(held_out), work)
 

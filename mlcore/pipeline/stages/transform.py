@@ -5,7 +5,7 @@ import logging
 from mlcore.data.columns.declared import columns_of
 from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
-from mlcore.learners.preprocessing import REVISION, SETTINGS
+from mlcore.learners.preprocessing import REVISION
 from mlcore.records.training import Transformed
 from mlcore.records.validation import Validated
 from mlcore.runs.run import Run
@@ -70,10 +70,7 @@ def transform_key(run: Run) -> str:
         library_line(),
         [(each.key, each.role) for each in partitions],
         plan.date if config.has_days else None,
-        config.model_dump(mode="json", include=SETTINGS),  # type: ignore[arg-type]
-        [plan.attachments[each.vocabulary] for each in config.features.values() if each.vocabulary],
+        learner.preprocessor.recipe(run),
         users and users.digest(),
-        learner.preprocessor.key(run),
-        *filter(None, [plan.analysis]),
-        *plan.encoders.values(),
+        plan.analysis,
     )

@@ -87,6 +87,23 @@ def test_a_new_value_is_learned_once_its_day_is_trained_on(project):
     assert b"0:amber" in read_vocabulary(output.files / "graph", "categories")
 
 
+def test_a_refit_takes_the_stored_examples_of_every_split(written, project):
+    second = written[1][1]
+    refit, own = learner_of(second.plan).preprocessor.transform_for_refit(second), transformed(second)
+    assert {place_of(file, refit.files).url for file in refit.value.files["train"]} == places(second)
+    assert (refit.files, refit.value.label, refit.value.rule.has_eval) == (own.files, own.value.label, False)
+    assert refit.value.trained_rows.days == [(days_ago(5), SECOND)]
+
+
+def test_a_refit_learns_a_value_that_only_the_held_out_days_have(project):
+    day = sales(LAST_DAY)
+    write_day(project.parent, LAST_DAY, day.assign(colour=[*["amber"] * 8, *day.colour[8:]]))
+    run = run_to(project, "transform")
+    refit = learner_of(run.plan).preprocessor.transform_for_refit(run)
+    knows = [b"0:amber" in read_vocabulary(each.files / "graph", "categories") for each in (transformed(run), refit)]
+    assert (knows, refit.value.rows["train"]) == ([False, True], 1000)
+
+
 def test_a_correction_outside_the_window_reaches_the_nights_that_kept_its_analysis(project):
     write_day(project.parent, OLDEST, sales(OLDEST, 150))
     config = load_config(project)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mlcore.features.transform.keeping import misfit, obstacle
+from mlcore.features.transform.analysis_reuse import misfit, why_unusable
 from mlcore.features.transform.summaries import merged, summary_of
 from mlcore.records.analysis import Analysis, Lookups, Moments, Summary
 from mlcore.records.model import InputSpec
@@ -57,7 +57,7 @@ def march(number):
 def test_what_rules_an_analysis_out(libraries, days, partitions, reason):
     read = {"a": march(1), "b": march(2), "c": march(3)}
     analysis = Analysis.model_construct(libraries="2.16", partitions=read, last_day=march(3))
-    found = obstacle(analysis, libraries, tuple(map(march, days)), partitions)
+    found = why_unusable(analysis, libraries, tuple(map(march, days)), partitions)
     assert found is None if reason is None else reason in found
 
 

@@ -13,7 +13,7 @@ _REPLACED = {
 }
 
 
-def require_lasting(root: str, bundle: Path | None = None) -> None:
+def require_durable_root(root: str, bundle: Path | None = None) -> None:
     """`bundle` is the folder of the running task's DAG bundle, if Airflow replaces that folder."""
     if "://" in root:
         return

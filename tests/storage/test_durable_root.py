@@ -2,7 +2,7 @@ import pytest
 
 from mlcore.errors import ConfigError
 from mlcore.pipeline.stages.plan import plan
-from mlcore.storage.lasting import require_lasting
+from mlcore.storage.durable_root import require_durable_root
 from tests.registry.nights import Nights, day
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -26,6 +26,6 @@ def test_a_root_in_a_checkout_that_is_replaced_is_refused_before_anything_is_sto
 
 
 def test_of_composers_folders_only_data_lasts():
-    require_lasting("/home/airflow/gcs/data/store")
+    require_durable_root("/home/airflow/gcs/data/store")
     with pytest.raises(ConfigError, match="Composer"):
-        require_lasting("/home/airflow/gcs/dags/.mlcore")
+        require_durable_root("/home/airflow/gcs/dags/.mlcore")

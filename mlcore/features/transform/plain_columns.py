@@ -10,7 +10,7 @@ from mlcore.features.transform.files import WEIGHT
 from mlcore.records.training import Transformed
 
 
-def readable(table: pa.Table, data: Transformed) -> pa.Table:
+def plain_columns(table: pa.Table, data: Transformed) -> pa.Table:
     """One column for each number or id, named `<tensor>.<feature>` or `<tensor>.<position>`.
 
     Tokens, tags, images and windows stay lists. The label comes last, under its own name, before `example_weight`.

@@ -19,7 +19,7 @@ def analysis_for(plan: Plan, state: State, after: str | None = None) -> tuple[st
     `after`, where that is to become that version.
     """
     run, preprocessor = DraftRun.of(plan), learner_of(plan).preprocessor
-    if not (preprocessor.is_daily(plan) and plan.config.transform.max_age_days):
+    if not (preprocessor.may_keep_analysis(plan) and plan.config.transform.max_age_days):
         return None, ""
     outputs, recipe = run.workspace.outputs("transform", Transformed), preprocessor.recipe(run)
 
@@ -34,7 +34,7 @@ def analysis_for(plan: Plan, state: State, after: str | None = None) -> tuple[st
             continue
         if not (own and own.offered):
             return None, ""
-        if (offered := choice_in(own.offered)) and not _obstacle(offered.analysis, plan, recipe):
+        if (offered := choice_in(own.offered)) and not _why_outdated(offered.analysis, plan, recipe):
             return own.offered, ""
         break
     last = None if after else next((each for each in versions if each.date < plan.date), None)
@@ -43,11 +43,11 @@ def analysis_for(plan: Plan, state: State, after: str | None = None) -> tuple[st
     if not (choice and choice.analysis.date < plan.date and choice_in(choice.analysis.origin)):
         return None, ""
     withdrawn = last and last.number in state.withdrawn
-    reason = "its version was withdrawn" if withdrawn else _obstacle(choice.analysis, plan, recipe)
+    reason = "its version was withdrawn" if withdrawn else _why_outdated(choice.analysis, plan, recipe)
     return (None, f"That of {choice.analysis.date} was not kept: {reason}.") if reason else (choice.analysis.origin, "")
 
 
-def _obstacle(analysis: Analysis, plan: Plan, recipe: str) -> str | None:
+def _why_outdated(analysis: Analysis, plan: Plan, recipe: str) -> str | None:
     if analysis.recipe != recipe:
         return "the settings have changed"
     if plan.date - analysis.date > dt.timedelta(days=plan.config.transform.max_age_days):
