@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks import workload
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -21,7 +21,7 @@ from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Exported, Selected
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.tasks import task_of
 
 Splits = dict[str, pd.DataFrame]

@@ -112,6 +112,6 @@ def last_value_forecast(folder, rows, files=1, shard=None, zoned=False, **change
         return {"prediction": lists(table, "sales")[:, -1:, None].repeat(windowing.horizon, axis=1).astype(np.float32)}
 
     check = InputCheck(spec, parsed.home)
-    with mock.patch("mlcore.serving.export.client.load_model", return_value=SimpleNamespace(predict=predict)):
+    with mock.patch("mlcore.serving.predictor.load_model", return_value=SimpleNamespace(predict=predict)):
         _, tables = predict_steps(parsed.config, find_input(str(inputs)), None, spec, PredictShard.parse(shard), check)
         return pa.concat_tables(table for table, _ in tables).to_pandas().astype({"time": str})

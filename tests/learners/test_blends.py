@@ -13,7 +13,7 @@ from mlcore.pipeline.commands.continuous_eval import watch
 from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Selected, Trained, Tuned
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
 

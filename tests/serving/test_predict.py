@@ -1,6 +1,9 @@
 import functools
 import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +15,8 @@ from mlcore.config import load_config
 from mlcore.data.readers import rows as limits
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.training import Trained
+from mlcore.serving import predictor
 from mlcore.serving.batch import predict_file
-from mlcore.serving.export import client
 from mlcore.storage import locate
 from tests.data.readers import forms
 from tests.data.readers.reading import saved
@@ -29,9 +32,9 @@ def project(tmp_path_factory):
     run = run_to(file, "publish")
     with pytest.MonkeyPatch.context() as patch:
         # Loading the model takes far longer than any of these predictions.
-        patch.setattr(client, "load_model", functools.cache(client.load_model))
+        patch.setattr(predictor, "load_model", functools.cache(predictor.load_model))
         yield file, run
-        client.load_model.cache_clear()
+        predictor.load_model.cache_clear()
 
 
 @pytest.fixture
@@ -51,7 +54,7 @@ def test_the_command_adds_the_live_models_numbers_to_each_row(project, tmp_path)
     assert {"rows": 50, "version": run.result().version}.items() <= json.loads(done.stdout).items()
     scored = pd.read_csv(output)
     pd.testing.assert_frame_equal(scored.iloc[:, :-2], ROWS)
-    served = client.load_model(locate(run.result().model_path)).predict(pa.Table.from_pandas(ROWS))
+    served = predictor.load_model(locate(run.result().model_path)).predict(pa.Table.from_pandas(ROWS))
     assert scored["probability"].tolist() == pytest.approx(served["probability"].tolist(), rel=1e-6)
     assert scored["prediction"].tolist() == (served["probability"] >= 0.5).astype(int).tolist()
 
@@ -146,3 +149,17 @@ def test_a_checkpoint_can_be_used_in_place_of_a_version(project, predict):
 def test_a_wrong_request_is_explained(predict, options, message):
     with pytest.raises(ConfigError, match=message):
         predict("size,colour\n1,red\n", **options)
+
+
+def test_threads_share_a_predictor_whose_files_are_gone(project, tmp_path):
+    folder = shutil.copytree(project[1].result().model_path, tmp_path / "model")
+    model, table = predictor.load_model(locate(folder)), pa.Table.from_pandas(ROWS.assign(size=ROWS["size"][::2]))
+    shutil.rmtree(folder)
+    with ThreadPoolExecutor(8) as pool:
+        singly = list(pool.map(model.outputs, (table[row : row + 1] for row in range(len(table)))))
+    # So many rows with a blank take several calls.
+    together = model.outputs(pa.concat_tables([table] * 30))
+    np.testing.assert_allclose(np.concatenate(singly * 30), together, atol=1e-6)
+    assert model.outputs(table[:0]).shape == (0, 2)
+    with pytest.raises(DataError, match="lack 'colour'"):
+        model.predict(table.drop(["colour"]))

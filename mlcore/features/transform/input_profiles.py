@@ -135,6 +135,8 @@ def _category_profile(
             "fills_missing": _is_unlearned(profile.missing, profile.present),
             "fills_unknown": bool(ids) and is_counted and _is_unlearned(unknown, profile.present),
         }
+        if changes["fills_unknown"]:
+            changes["known"] = [value for value in counts if value in known]
     return profile.model_copy(update=changes)
 
 

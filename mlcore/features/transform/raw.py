@@ -35,11 +35,11 @@ def graph_tensors(table: pa.Table, specs: Sequence[InputSpec]) -> dict[str, tf.T
     return {spec.name: as_tensor(graph_values(table, spec), [table.num_rows, *spec.shape]) for spec in specs}
 
 
-def serving_tensor(table: pa.Table, spec: InputSpec) -> tf.Tensor:
+def serving_tensor(column: pa.ChunkedArray, spec: InputSpec) -> tf.Tensor:
     tensors = tensors_of(spec.type)
-    values = tensors.request_values(flat_values(table[spec.name]))
-    padded = [len(values) // max(table.num_rows, 1)] * tensors.takes_lists
-    return as_tensor(values, [table.num_rows, *spec.shape, *padded])
+    values = tensors.request_values(flat_values(column))
+    padded = [len(values) // max(len(column), 1)] * tensors.takes_lists
+    return as_tensor(values, [len(column), *spec.shape, *padded])
 
 
 def as_tensor(values: pa.Array, shape: Sequence[int]) -> tf.Tensor:

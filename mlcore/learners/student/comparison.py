@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
-from mlcore.features.transform.raw import serving_tensor
 from mlcore.learners.base import Fitted
 from mlcore.learners.dataset import Dataset
 from mlcore.records.evaluation import Served
-from mlcore.serving.export.client import ExportedModel
+from mlcore.serving.predictor import Predictor, load_saved
 from mlcore.storage import Location, locate
 
 _SINGLE_CALLS = 15
@@ -28,17 +27,17 @@ def served_teacher(
     setup = teacher.learner.setup
     with tempfile.TemporaryDirectory(prefix="mlcore-") as scratch:
         folder = locate(scratch) / "teacher"
-        model = ExportedModel(teacher.learner.export(teacher, valid, folder), folder, cache)
+        model = Predictor(teacher.learner.export(teacher, valid, folder), load_saved(folder), cache)
         return served(model, folder, compute_metrics(score(model, tables, setup.config.weight, setup.metrics)), sample)
 
 
-def served(model: ExportedModel, folder: Location, metrics: dict[str, float | None], sample: pa.Table) -> Served:
+def served(model: Predictor, folder: Location, metrics: dict[str, float | None], sample: pa.Table) -> Served:
     """Times the signature alone, so no cached vector of an encoder is used."""
 
     def seconds(rows: pa.Table) -> float:
-        inputs = {each.argument or each.name: serving_tensor(rows, each) for each in model.spec.inputs}
+        inputs = model.arguments(rows)
         started = time.perf_counter()
-        model.signature(**inputs)
+        model.function(**inputs)
         return time.perf_counter() - started
 
     singles = [seconds(sample.slice(row % len(sample), 1)) for row in range(_SINGLE_CALLS)]

@@ -16,7 +16,7 @@ from mlcore.storage import Location
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Dataset
-    from mlcore.serving.export.user_model import UserModel
+    from mlcore.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
@@ -127,10 +127,10 @@ def saved_by_run_fn(record: Trained) -> Checkpoint:
     return Checkpoint(step=step, epoch=0, loss=None, scores={}, file=SAVED_BY_RUN_FN, digest="")
 
 
-def inspected(config: Pipeline, train: "Dataset", model: Location) -> "UserModel":
+def inspected(config: Pipeline, train: "Dataset", model: Location) -> "Predictor":
     from mlcore.learners.tfx.schema import RAW_SCHEMA, read_schema, value_types
     from mlcore.learners.tfx.signatures import inspect_model
-    from mlcore.serving.export.client import load_saved
+    from mlcore.serving.predictor import load_saved
 
     sample = next(train.tables(), None)
     if sample is None:

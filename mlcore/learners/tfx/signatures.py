@@ -14,7 +14,7 @@ from mlcore.environment import heavy_imports
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.model import InputSpec, ModelSpec, UserCall, ValueType
 from mlcore.records.training import Transformed
-from mlcore.serving.export.user_model import UserModel
+from mlcore.serving.predictor import Predictor
 from mlcore.tasks import task_of
 
 with heavy_imports():
@@ -26,7 +26,7 @@ _ROUNDING = 1e-2
 
 def inspect_model(
     config: Pipeline, data: Transformed, types: Mapping[str, ValueType], loaded: Any, examples: pa.Table
-) -> UserModel:
+) -> Predictor:
     """`types` are those of the module's schema. Some `examples` are tried, so that a misfit is found here."""
     name = _chosen("signature", config.model.signature, loaded.signatures, "serving_default")
     signature, sample = loaded.signatures[name], examples.slice(0, _SAMPLE_ROWS)
@@ -44,7 +44,7 @@ def inspect_model(
         windowing=data.rule.windowing,
     )
     try:
-        returned = UserModel(spec, loaded).returned(sample)
+        returned = Predictor(spec, loaded).returned(sample)
     except DataError as error:
         raise ConfigError(
             f"{error} It was given {_listed(each.name for each in inputs)}. Add what else it needs to `features`, "
@@ -58,7 +58,7 @@ def inspect_model(
             f"model.output: {output} has {returned.shape[1]} values for each example, and the label needs "
             f"{math.prod(data.label.shape)}. Name another output, or match `label` and `forecast.horizon` to the model."
         )
-    return UserModel(spec.model_copy(update={"call": call}), loaded)
+    return Predictor(spec.model_copy(update={"call": call}), loaded)
 
 
 def _chosen(setting: str, given: str | None, choices: Collection[str], usual: str | None = None) -> str:

@@ -75,7 +75,7 @@ class EvalSets:
 
     def score(self, model: Location) -> dict[str, SetScores]:
         from mlcore.features.pretrained.embedding import cache_of
-        from mlcore.serving.export.client import load_model
+        from mlcore.serving.predictor import load_model
 
         loaded, extra, scores = load_model(model, cache_of(self.run)), user_metrics(self.run.plan), {}
         for name in self.names:

@@ -60,7 +60,7 @@ def _tables(
             origins, is_wanted = _last_labelled(timeline), is_wanted & bool(share)
             _check_future(timeline, origins, spec)
             if served is None:
-                from mlcore.serving.export.client import load_model
+                from mlcore.serving.predictor import load_model
 
                 served = load_model(model)
                 none = np.zeros((0, *spec.label.shape, len(spec.label.quantiles)), np.float32)

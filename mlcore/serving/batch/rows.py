@@ -24,7 +24,7 @@ from mlcore.storage import Location, locate
 from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
-    from mlcore.serving.export.client import ServedModel
+    from mlcore.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -59,9 +59,7 @@ def predict_rows(
     return scoring.written, _ahead(_scored(scoring, portions, _load(scoring.model), check))
 
 
-def _scored(
-    scoring: _Scoring, portions: list[Portion], model: "ServedModel", check: InputCheck
-) -> Iterator[ScoredBatch]:
+def _scored(scoring: _Scoring, portions: list[Portion], model: "Predictor", check: InputCheck) -> Iterator[ScoredBatch]:
     for portion in portions:
         position = 0
         for batch in _ahead(read_piece(portion.piece, scoring.settings)):
@@ -80,8 +78,8 @@ def _scored(
                 break
 
 
-def _load(url: str) -> "ServedModel":
-    from mlcore.serving.export.client import load_model
+def _load(url: str) -> "Predictor":
+    from mlcore.serving.predictor import load_model
 
     return load_model(locate(url))
 

@@ -25,7 +25,7 @@ from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.runner import run_monitor
 from mlcore.records.encoders import EMBEDDING, Embedded
 from mlcore.records.training import Exported, Trained
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from tests.encoders import (
     AWKWARD_TEXTS,
     TOKENS,

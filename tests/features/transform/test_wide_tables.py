@@ -8,7 +8,7 @@ from mlcore.features.transform import analysis
 from mlcore.features.transform.files import place_of, read_examples
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Exported, Transformed
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from tests.pipelines import run_to, write_project
 
 NAMES = [f"f{index}" for index in range(analysis._MOST_SINGLE_NUMBERS + 1, 0, -1)]

@@ -11,7 +11,7 @@ from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.train import train_key
 from mlcore.records.training import Exported, Selected, Trained
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from tests.pipelines import run_to, write_project
 
 

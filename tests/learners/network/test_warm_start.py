@@ -4,7 +4,7 @@ import pytest
 from mlcore.data.columns.vocabulary import read_vocabulary
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Trained, Transformed
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import days_ago, run_to, sales, write_project
 

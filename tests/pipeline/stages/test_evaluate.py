@@ -20,7 +20,7 @@ from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.evaluation import Evaluation
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 

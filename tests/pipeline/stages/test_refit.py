@@ -26,7 +26,7 @@ from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Refitted
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_day, write_project
 
@@ -83,7 +83,7 @@ def test_the_splits_are_scored_with_the_model_that_has_not_seen_them(project, fi
 
 def test_importance_is_that_of_the_model_that_has_not_seen_the_test_rows(project, first, monkeypatch):
     loading = mock.Mock(wraps=load_model)
-    monkeypatch.setattr("mlcore.serving.export.client.load_model", loading)
+    monkeypatch.setattr("mlcore.serving.predictor.load_model", loading)
     found = explain(load_config(project), first.version, rows=1000)
     held_out = run_of(first).output("export", Exported).files / "model"
     assert [call.args[0].url for call in loading.call_args_list] == [held_out.url]

@@ -4,7 +4,7 @@ import pytest
 
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Selected, Trained
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import run_to, sales, write_project
 

@@ -9,7 +9,7 @@ from mlcore.pipeline.commands.check import cached_stages
 from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.records.training import Selected, Trained
 from mlcore.runs.usercode import FUNCTIONS, UserCode
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, run_to, write_project
 
