@@ -14,8 +14,10 @@ from mlcore.data.columns.tensors import tf
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Selected
-from mlcore.registry.targets.mlflow_loader import Export
+from mlcore.registry.targets.mlflow_package import packaged
 from mlcore.runs.lookup import latest_run
+from mlcore.serving.standalone.pyfunc import Pyfunc
+from mlcore.storage import locate
 from tests.data.columns.cells import read_column
 from tests.pipelines import LAST_DAY, run_to, write_day, write_project
 
@@ -120,10 +122,12 @@ def test_trees_and_the_network_learn_from_tags_and_serve_them(tmp_path):
     signatures = tf.saved_model.load(moved).signatures
     padded = tf.ragged.constant(lists).to_tensor()
     examples = tf.constant([example(tags=each, other=["x"]) for each in lists])
+    with packaged(locate(moved), "run") as package:
+        pyfunc = Pyfunc(package / "saved_model")
     for served in (
         signatures["serving_default"](tags=padded, other=tf.fill([len(lists), 1], "x")),
         signatures["serving_examples"](examples=examples),
-        Export(moved).predict(rows),
+        pyfunc.predict(rows),
     ):
         assert np.allclose(served["probability"], predicted.probability, atol=1e-6)
     (instance,) = json.loads(run.output("evaluate", Evaluation).value.request)["instances"]
