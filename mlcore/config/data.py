@@ -1,5 +1,6 @@
 """Settings for finding, reading and splitting the data."""
 
+import datetime as dt
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -104,6 +105,10 @@ class Data(Section):
         if taken := sorted(sets.keys() & {"train", "eval", "test"}):
             raise ValueError(f"{taken[0]} is the name of a split; give the set another")
         return sets
+
+    def first_day(self, date: dt.date) -> dt.date:
+        """Of the window that ends on this date."""
+        return dt.date.fromordinal(max(date.toordinal() - self.window_days + 1, 1))
 
     @property
     def dated(self) -> bool:

@@ -45,8 +45,6 @@ class Validated(Record):
     """Every output of kind `partition` that the stage read, those of left-out days too."""
     shard_keys: list[str] = []
     """The outputs that hold the window's rows of a file with every day."""
-    since: dt.date | None = None
-    """The first day of that window."""
     grouping: Grouping | None = None
 
 

@@ -41,7 +41,7 @@ def days_of(
     for partition in validated.partitions if validated else []:
         if partition.role == "data":
             rows |= {day: rows.get(day, 0) + count for day, count in partition.days.items()}
-    first = plan.date - dt.timedelta(days=plan.config.data.window_days - 1)
+    first = plan.config.data.first_day(plan.date)
     days |= {
         day: Day(day, _use(day, rule), f"{count:,} rows") for day, count in rows.items() if first <= day <= plan.date
     }

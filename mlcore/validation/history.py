@@ -12,10 +12,11 @@ from mlcore.data.sources.partitions import current_partition, has_arrived
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.data import Partition, Role
 from mlcore.records.validation import Anomaly
+from mlcore.runs.plan import Plan
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import accepted_in
 from mlcore.validation.drift import FEWEST_DAYS, MOST_DAYS, GoodDay, comparable_days, judge
-from mlcore.validation.verdicts import Rules, Verdict, Verdicts
+from mlcore.validation.verdicts import RuleKeys, Verdict, Verdicts
 
 
 def good_days_before(
@@ -45,6 +46,16 @@ def good_days_before(
         if not stops or _admitted(config, role, day, stops, good):
             good.append(day)
     return good[-MOST_DAYS:]
+
+
+def judge_inputs(plan: Plan, date: dt.date, profile: Profile) -> tuple[list[Anomaly], list[str]]:
+    """A day against the good days that runs have judged, in whatever columns its profile has. It stores nothing.
+
+    So a day can be checked before its labels have come.
+    """
+    workspace = Workspace.of(plan.config)
+    earlier = good_days_before(workspace, plan.config, Verdicts(workspace, RuleKeys.of(plan)), date, "data")
+    return judge_day(plan.config, "data", date, profile, earlier, [])
 
 
 def judge_day(
@@ -88,7 +99,7 @@ def _admitted(config: Pipeline, role: Role, day: GoodDay, stops: list[Verdict], 
     return not anomalies
 
 
-def _figures(given: list[Verdict], rules: Rules, columns: list[Column]) -> Profile:
+def _figures(given: list[Verdict], rules: RuleKeys, columns: list[Column]) -> Profile:
     """Those that were read most nearly as the day would be now, without the columns that had another type or use."""
 
     def kind(column: Column) -> object:

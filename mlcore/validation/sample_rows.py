@@ -1,13 +1,11 @@
 """Finds rows that show an anomaly."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from mlcore.data.columns.declared import Column
+from mlcore.data.ingest.pieces import read_shards
 from mlcore.records.data import ParsedPartition
 from mlcore.records.validation import Anomaly
 from mlcore.storage.workspace import Workspace
@@ -22,17 +20,12 @@ def with_examples(anomaly: Anomaly, workspace: Workspace, parsed: ParsedPartitio
     if column is None or anomaly.check == "read":
         return anomaly
     names = [column.name, *(other.name for other in columns if other is not column)][:_COLUMNS]
-    for table in _tables(workspace, parsed, names):
+    for shard in parsed.shards:
+        table = read_shards([(workspace.home / shard.path).url]).select(names)
         if rows := _showing(anomaly, table).slice(0, _ROWS).to_pylist():
             examples = [{name: _shown(value) for name, value in row.items()} for row in rows]
             return anomaly.model_copy(update={"examples": examples})
     return anomaly
-
-
-def _tables(workspace: Workspace, parsed: ParsedPartition, names: list[str]) -> Iterator[pa.Table]:
-    for shard in parsed.shards:
-        with (workspace.home / shard.path).open() as stream:
-            yield pq.ParquetFile(stream).read().select(names)
 
 
 def _showing(anomaly: Anomaly, table: pa.Table) -> pa.Table:

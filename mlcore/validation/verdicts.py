@@ -2,27 +2,45 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
 
 from mlcore.data.columns.declared import Column
-from mlcore.data.ingest.profiles import Profile
+from mlcore.data.ingest.profiles import Profile, ProfileSettings
 from mlcore.data.ingest.stored import content_of
+from mlcore.data.readers.settings import parse_settings
 from mlcore.records.base import Record
 from mlcore.records.data import Partition, Role
 from mlcore.records.validation import Anomaly
+from mlcore.runs.plan import Plan
 from mlcore.storage import Location
+from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.drift import GoodDay
 
+REVISION = 1
+"""Raising it has the days of the window judged again, as a change of settings does."""
 _SETTLED_DAYS = 7
 
 
-class Rules(Record):
+class RuleKeys(Record):
     """Fingerprints of all that a verdict depends on besides the data."""
 
     reading: str
     """How files become figures."""
     checks: str
     """The limits and the schema."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        settings = plan.config.validation
+        limits = settings.model_dump(exclude={"schema_file", "expected_dates", "on_anomaly"}, exclude_defaults=True)
+        # These change no row that a verdict is about.
+        unimportant = {"by_hash", "hash_key", "hash_version", "refuses_bad_rows"}
+        parsing = parse_settings(plan.config, plan.code).model_dump(exclude=unimportant)
+        schema = plan.attachments.get(settings.schema_file or "")
+        return cls(
+            reading=fingerprint(parsing, ProfileSettings.of(plan.config)), checks=fingerprint(REVISION, schema, limits)
+        )
 
     @property
     def name(self) -> str:
@@ -32,7 +50,7 @@ class Rules(Record):
 class Verdict(Record):
     json_indent = None
 
-    rules: Rules
+    rules: RuleKeys
     partition: Partition
     columns: list[Column]
     profile: Profile
@@ -57,7 +75,7 @@ class Verdict(Record):
 class Verdicts:
     """`<rules>/<date>-<role>-<content>.<revision>.json`, each created if absent. New ones are given under `rules`."""
 
-    def __init__(self, workspace: Workspace, rules: Rules) -> None:
+    def __init__(self, workspace: Workspace, rules: RuleKeys) -> None:
         self.rules = rules
         self._folder = workspace.home / "validation" / "verdicts"
         self._revisions: dict[str, dict[str, int]] = {}

@@ -16,7 +16,7 @@ from mlcore.storage.workspace import Workspace
 from mlcore.validation.drift import MOST_DAYS, GoodDay
 from mlcore.validation.history import good_days_before, judge_day
 from mlcore.validation.schema import check_schema
-from mlcore.validation.verdicts import Rules, Verdict, Verdicts
+from mlcore.validation.verdicts import RuleKeys, Verdict, Verdicts
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def judge_window(
     workspace: Workspace,
     config: Pipeline,
     partitions: list[StoredPartition],
-    rules: Rules,
+    rules: RuleKeys,
     accepted: Collection[dt.date],
     schema: Any,
 ) -> list[Judged]:

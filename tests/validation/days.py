@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.csv
 import yaml
 
-from mlcore.config import load_config
+from mlcore.config import Pipeline, load_config
+from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.statistics import Profiler
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.validate import validate
 from mlcore.records.run import StageRecord
@@ -19,6 +21,22 @@ SETTINGS = {
     "features": {"price": "number", "items": "number", "shop": "category", "weekday": "category"},
     "data": {"path": "data/{date}/*.csv"},
 }
+
+
+def configured(**settings):
+    return Pipeline.model_validate(SETTINGS | settings)
+
+
+ORDERS = configured()
+
+
+def profiled(*tables, config=ORDERS):
+    """Each table goes through a tally of its own, as if on another worker."""
+    profiler = Profiler(ProfileSettings.of(config))
+    tallies = [profiler.start() for _ in tables]
+    for tally, table in zip(tallies, tables, strict=True):
+        profiler.add(tally, table)
+    return profiler.finish(profiler.merge(tallies))
 
 
 def date(number):

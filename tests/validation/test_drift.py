@@ -5,30 +5,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mlcore.config import Pipeline
 from mlcore.data.ingest.profiles import ProfileSettings
-from mlcore.data.ingest.statistics import Profiler
 from mlcore.validation.distributions import distributions
 from mlcore.validation.drift import GoodDay, judge
 from mlcore.validation.limits import share_distance
 from mlcore.validation.schema import tfdv
-from tests.validation.days import SETTINGS, date, orders, replaced, thousandfold
-
-
-def configured(**settings):
-    return Pipeline.model_validate(SETTINGS | settings)
-
-
-ORDERS = configured()
-
-
-def profiled(*tables, config=ORDERS):
-    """Each table goes through a tally of its own, as if on another worker."""
-    profiler = Profiler(ProfileSettings.of(config))
-    tallies = [profiler.start() for _ in tables]
-    for tally, table in zip(tallies, tables, strict=True):
-        profiler.add(tally, table)
-    return profiler.finish(profiler.merge(tallies))
+from tests.validation.days import ORDERS, configured, date, orders, profiled, replaced, thousandfold
 
 
 def history(make, days=10, config=ORDERS):

@@ -3,7 +3,8 @@
 import pytest
 
 from mlcore.errors import DataError
-from tests.validation.days import SETTINGS, Project, date, orders, thousandfold
+from mlcore.validation.history import judge_inputs
+from tests.validation.days import SETTINGS, Project, date, orders, profiled, thousandfold
 
 OTHER_TOLERANCE = "validate.features.shop.tolerance=2"
 ONE_DAY = "data.window_days=1"
@@ -88,3 +89,11 @@ def test_a_day_stops_counting_when_any_of_its_files_is_corrected(tmp_path, corre
     (tmp_path / f"data/{date(0)}/b.csv").unlink()
     project.write(0, orders(0), corrected)
     assert_stops(project, 3, ONE_DAY)
+
+
+@pytest.mark.parametrize(("changes", "columns"), [({}, []), ({"price": thousandfold}, ["price"])])
+def test_a_day_can_be_judged_by_its_inputs_before_its_labels_have_come(project, changes, columns):
+    profile, _ = profiled(orders(3, **changes))
+    inputs = {name: each for name, each in profile.columns.items() if name != SETTINGS["label"]}
+    anomalies, _ = judge_inputs(project.run.plan, date(3), profile.model_copy(update={"columns": inputs}))
+    assert [each.column for each in anomalies] == columns

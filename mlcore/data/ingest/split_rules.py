@@ -23,7 +23,7 @@ def split_rule(
     """Resolve the split settings against the days that have rows."""
     paths: dict[SplitName, str | None] = {"eval": config.data.eval_path, "test": config.data.test_path}
     ready_made = [name for name, path in paths.items() if path]
-    first = date - (config.data.window_days - 1) * _DAY if config.has_days else None
+    first = config.data.first_day(date) if config.has_days else None
     rule = SplitRule(kind="hash", first_day=first, last_day=first and date, key=config.split.key, ready_made=ready_made)
     days = days_with_rows(rule, partitions)
     if config.has_days and not days:

@@ -48,5 +48,5 @@ class Source(ABC):
         """The window, oldest first."""
         if not self.config.data.has_dates(self.role):
             return [None]
-        last = self.date.toordinal()
-        return [dt.date.fromordinal(day) for day in range(max(last - self.config.data.window_days + 1, 1), last + 1)]
+        first = self.config.data.first_day(self.date)
+        return [dt.date.fromordinal(day) for day in range(first.toordinal(), self.date.toordinal() + 1)]

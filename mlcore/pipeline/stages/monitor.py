@@ -65,7 +65,7 @@ def _score_days(run: StandaloneRun, history: History, state: State) -> None:
     served = ServedVersions(state, config.schedule)
     if served.first_day is None:
         return
-    first = dt.date.fromordinal(max(date.toordinal() - config.data.window_days + 1, served.first_day.toordinal()))
+    first = max(config.data.first_day(date), served.first_day)
     last = _last_day(config, date)
     days = {each.date: each for each in history.days(first - RECENT_DAYS * _DAY, last, empty=True)}
     partition_of = functools.cache(functools.partial(_partition, config))

@@ -3,15 +3,13 @@
 import datetime as dt
 import difflib
 import logging
-from dataclasses import dataclass
-from typing import Self
 
 from mlcore.config import Pipeline
+from mlcore.data.columns.declared import columns_of
 from mlcore.data.ingest.partitions import by_key, stored_partitions
 from mlcore.data.ingest.profiles import ProfileSettings
-from mlcore.data.readers.settings import ParseSettings, parse_settings
+from mlcore.data.readers.settings import parse_settings
 from mlcore.errors import ConfigError, DataError
-from mlcore.records.data import Partition
 from mlcore.records.validation import SCHEMA, Validated
 from mlcore.runs.plan import Plan
 from mlcore.runs.run import Run
@@ -20,98 +18,53 @@ from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output
 from mlcore.validation.freshness import require_fresh
 from mlcore.validation.summary import FAILED_SUMMARY, SUMMARY
-from mlcore.validation.verdicts import Rules
+from mlcore.validation.verdicts import RuleKeys
 
 log = logging.getLogger(__name__)
 
 REVISION = 1
-VERDICT_REVISION = 1
-"""Raising this one has the days of the window judged again, as a change of settings does."""
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What the stage depends on, and the keys that follow from it."""
-
-    parsing: ParseSettings
-    profiling: ProfileSettings
-    partitions: dict[str, Partition]
-    """By the key of their output."""
-    schema: str | None
-    accepted: list[dt.date]
-    due: dt.date | None
-    """The day that the rows should reach, where only `data.time_column` dates them."""
-    rules: Rules
-    key: str
-
-    @classmethod
-    def of(cls, plan: Plan) -> Self:
-        config, settings = plan.config, plan.config.validation
-        parsing, profiling = parse_settings(config, plan.code), ProfileSettings.of(config)
-        _check_names(config, [column.name for column in profiling.columns])
-        partitions = by_key(plan.partitions, parsing, profiling)
-        schema = plan.attachments[settings.schema_file] if settings.schema_file else None
-        dates = {partition.date for partition in plan.partitions}
-        accepted = sorted(date for date in {*plan.accepted, *settings.expected_dates} if date in dates)
-        limits = settings.model_dump(exclude={"schema_file", "expected_dates", "on_anomaly"}, exclude_defaults=True)
-        # These change no row that a verdict is about.
-        judged = parsing.model_dump(exclude={"by_hash", "hash_key", "hash_version", "refuses_bad_rows"})
-        rules = Rules(reading=fingerprint(judged, profiling), checks=fingerprint(VERDICT_REVISION, schema, limits))
-        due = plan.date if config.data.time_column and not config.data.dated else None
-        warns = settings.on_anomaly == "warn"
-        key = fingerprint(
-            REVISION,
-            rules,
-            list(partitions),
-            accepted,
-            due,
-            config.data.max_bad_rows,
-            warns,
-            config.split.find_entities,
-        )
-        return cls(parsing, profiling, partitions, schema, accepted, due, rules, key)
 
 
 def validate(run: Run) -> Output[Validated]:
-    inputs = Inputs.of(run.plan)
-    outputs = run.workspace.outputs("validate", Validated)
-    output = outputs.obtain(_key(run, inputs), lambda files: _make(run, inputs, files))
+    output = run.workspace.outputs("validate", Validated).obtain(validate_key(run), lambda files: _make(run, files))
     for warning in output.value.warnings:
         log.warning("validate: %s", warning)
     return output
 
 
 def validate_key(run: Run) -> str:
-    return _key(run, Inputs.of(run.plan))
+    plan, config = run.plan, run.config
+    _check_names(config)
+    return fingerprint(
+        REVISION,
+        RuleKeys.of(plan),
+        list(by_key(plan.partitions, parse_settings(config, plan.code), ProfileSettings.of(config))),
+        _accepted(plan),
+        _is_dated_by_column(config) and (plan.date, config.data.window_days),
+        (config.data.max_bad_rows, config.validation.on_anomaly, config.split.find_entities),
+    )
 
 
-def _key(run: Run, inputs: Inputs) -> str:
-    found = run.workspace.outputs("validate", Validated).find(inputs.key)
-    if found and found.value.since and found.value.since > _first_day(run):
-        return fingerprint(inputs.key, _first_day(run))
-    return inputs.key
+def _accepted(plan: Plan) -> list[dt.date]:
+    dates = {partition.date for partition in plan.partitions}
+    return sorted(date for date in {*plan.accepted, *plan.config.validation.expected_dates} if date in dates)
 
 
-def _first_day(run: Run) -> dt.date:
-    return dt.date.fromordinal(max(run.plan.date.toordinal() - run.config.data.window_days + 1, 1))
+def _is_dated_by_column(config: Pipeline) -> bool:
+    """Then the same files give other rows for another window, and no absent folder shows that the feed has stopped."""
+    return bool(config.data.time_column) and not config.data.dated
 
 
-def _make(run: Run, inputs: Inputs, files: Location) -> Validated:
+def _make(run: Run, files: Location) -> Validated:
     from mlcore.data.ingest.grouping import described, find_grouping
     from mlcore.validation import outcome, schema, window
 
-    config, columns = run.config, inputs.profiling.columns
-    given = None if inputs.schema is None else schema.parse_schema(inputs.schema, str(config.validation.schema_file))
-    partitions = stored_partitions(
-        run.workspace,
-        inputs.partitions,
-        inputs.parsing,
-        inputs.profiling,
-        config.beam.args,
-        run.plan.date,
-        _first_day(run),
-    )
-    judged = window.judge_window(run.workspace, config, partitions, inputs.rules, inputs.accepted, given)
+    plan, config, schema_file = run.plan, run.config, run.config.validation.schema_file
+    given = schema.parse_schema(plan.attachments[schema_file], schema_file) if schema_file else None
+    parsing, profiling = parse_settings(config, plan.code), ProfileSettings.of(config)
+    keyed, first = by_key(plan.partitions, parsing, profiling), config.data.first_day(plan.date)
+    partitions = stored_partitions(run.workspace, keyed, parsing, profiling, config.beam.args, plan.date, first)
+    judged = window.judge_window(run.workspace, config, partitions, RuleKeys.of(plan), _accepted(plan), given)
     newest = outcome.newest_of(judged, run.plan.date)
     summary = outcome.summarise(run.workspace, config, judged, newest, given)
     for day in summary.left_out:
@@ -125,33 +78,35 @@ def _make(run: Run, inputs: Inputs, files: Location) -> Validated:
         summary.write(run.folder / FAILED_SUMMARY)
         raise DataError(outcome.stop_message(config, judged, newest, summary.anomalies))
     good = [each.partition.reading for each in judged if each.good]
-    if inputs.due:
-        require_fresh((day for each in good if each.parsed.role == "data" for day in each.parsed.days), inputs.due)
+    if _is_dated_by_column(config):
+        require_fresh((day for each in good if each.parsed.role == "data" for day in each.parsed.days), plan.date)
     sources = [
         file
         for each in judged[::-1]
         if each.good and each.partition.source.role == "data"
         for file in each.partition.source.files
     ]
-    grouping = find_grouping(config, run.workspace.home, [each.parsed for each in good], sources, inputs.parsing)
+    grouping = find_grouping(config, run.workspace.home, [each.parsed for each in good], sources, parsing)
     if grouping:
         log.info("validate: %s", described(grouping))
         summary = summary.model_copy(update={"notes": [*summary.notes, described(grouping)]})
-    (files / SCHEMA).write_bytes(schema.schema_text(columns, [reading.profile for reading in good], given).encode())
+    (files / SCHEMA).write_bytes(
+        schema.schema_text(profiling.columns, [reading.profile for reading in good], given).encode()
+    )
     summary.write(files / SUMMARY)
     return Validated(
         partitions=[reading.parsed for reading in good],
         left_out=summary.left_out,
         notes=summary.notes,
         warnings=warnings,
-        partition_keys=list(dict.fromkeys([*inputs.partitions, *(each.reading.parsed.key for each in partitions)])),
+        partition_keys=list(dict.fromkeys([*keyed, *(each.reading.parsed.key for each in partitions)])),
         shard_keys=[shard.key for reading in good for shard in reading.parsed.shards if shard.key],
         grouping=grouping,
-        since=_first_day(run) if inputs.due else None,
     )
 
 
-def _check_names(config: Pipeline, columns: list[str]) -> None:
+def _check_names(config: Pipeline) -> None:
+    columns = [column.name for column in columns_of(config)]
     for name in config.validation.features:
         if name not in columns:
             nearest = difflib.get_close_matches(name, columns, n=1, cutoff=0)[0]
