@@ -21,7 +21,7 @@ from scipy.special import expit, ndtri
 
 from mlcore.config import Pipeline
 from mlcore.config.gate import Gate
-from mlcore.evaluation.evidence import Evidence
+from mlcore.evaluation.evidence import EarlierScores, Evidence
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import direction_of
@@ -71,8 +71,8 @@ def trained(folder: Path, date: str, seed: int) -> Evidence:
 def with_rivals(models: list[Evidence], aucs: list[float], new: int, old: int) -> Evidence:
     """The best recent version is the other seed that does best on these very rows, which is the hardest case."""
     best = max((each for each in range(len(models)) if each != new), key=aucs.__getitem__)
-    against_best = replace(models[new], baseline=models[best].candidate, version=1)
-    return replace(models[new], baseline=models[old].candidate, version=2, against_best=against_best)
+    earlier = [EarlierScores(2, models[old].candidate), EarlierScores(1, models[best].candidate)]
+    return replace(models[new], earlier=earlier)
 
 
 def seeds(data: Path, dates: list[str], count: int, metrics: list[str]) -> None:
@@ -104,7 +104,7 @@ def made_up(rng: np.random.Generator, rows: int, aucs: tuple[float, float], corr
         positive = expit(noise + np.sqrt(2) * ndtri(auc) * (targets - 0.5)).astype(np.float32)
         return Scored(LABEL, targets, np.stack([1 - positive, positive], axis=1))
 
-    return Evidence(scored(aucs[0]), scored(aucs[1]), version=1)
+    return Evidence(scored(aucs[0]), [EarlierScores(1, scored(aucs[1]))])
 
 
 def simulation(trials: int) -> None:
@@ -124,8 +124,8 @@ def nights(count: int) -> None:
         skill, live, best, rejected = rng.normal(0, spread, count + 1), 0, None, 0
         for night in range(1, count + 1):
             candidate, baseline, earlier = equal_models(rng, task, rows, skill[[night, live, best or 0]])
-            against_best = None if best is None else Evidence(candidate, earlier, best)
-            evidence = Evidence(candidate, baseline, live, against_best=against_best)
+            recent = [] if best is None else [EarlierScores(best, earlier)]
+            evidence = Evidence(candidate, [EarlierScores(live, baseline), *recent])
             verdict = decide(evidence, Rules(Gate(beat_trivial=False), metric, direction_of(metric)))
             rejected += not verdict.passed
             if verdict.passed:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, ndtri, softmax
 
+from mlcore.evaluation.evidence import EarlierScores, Evidence
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.scored import Scored
 
@@ -30,6 +31,11 @@ def binary_pair(candidate_auc, baseline_auc, rows=4000, seed=0, positives=0.25):
         with_auc(targets, auc, 0.9**0.5 * shared + 0.1**0.5 * rng.normal(size=rows))
         for auc in (candidate_auc, baseline_auc)
     ]
+
+
+def against(candidate, baseline, **fields):
+    """The evidence of a candidate and its baseline, version 7."""
+    return Evidence(candidate, [EarlierScores(7, baseline)] if baseline else [], **fields)
 
 
 def multiclass(rows=500, seed=0, label=MULTICLASS):

@@ -1,7 +1,7 @@
 """The gate: a pure function from two models' scores on the test rows to a verdict with its reasons."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlcore.config.gate import Gate
 from mlcore.errors import UserCodeError
@@ -12,6 +12,8 @@ from mlcore.records.evaluation import Check, Comparison, Evaluation, Outcome, Sl
 from mlcore.tasks import Task
 from mlcore.tasks.metric import Direction
 
+_FEWEST_SHARED = 30
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -20,20 +22,45 @@ class Rules:
     direction: Direction
     skip: bool = False
     """Everything is still measured, and only an output that is not finite rejects."""
-    recorded: Recorded | None = None
+    recorded: Recorded = field(default_factory=Recorded)
     """What the baseline is judged by if it could not be scored."""
 
 
 @dataclass(frozen=True)
-class Rival:
+class Earlier:
     """An earlier version beside the candidate."""
 
-    version: int | None
-    why_not: str
-    """Why it cannot be compared, if so."""
-    notes: list[str]
-    """Which rows were left out."""
+    version: int
+    rows: int
+    unseen: int
+    scored: int
+    shared: int
+    """The candidate's test rows, and how many are left after each step of `Evidence.shared_with`."""
+    failure: str
     pair: Pair | None = None
+
+    @property
+    def why_not(self) -> str:
+        """Why it cannot be compared, if so."""
+        fewest = min(_FEWEST_SHARED, self.rows / 2)
+        if self.scored >= fewest:
+            return ""
+        why = "too few test rows are left that neither model has trained on" if self.unseen < fewest else self._failure
+        return f"Version {self.version} could not be scored on the same rows: {why}."
+
+    @property
+    def notes(self) -> list[str]:
+        """Which rows were left out of the comparison."""
+        left_out = {
+            f"version {self.version} has trained on them": self.rows - self.unseen,
+            f"version {self.version} failed on them ({self._failure})": self.unseen - self.scored,
+            "both models miss them by far more than any other": self.scored - self.shared,
+        }
+        return [f"{rows:,} test rows were not compared, because {why}." for why, rows in left_out.items() if rows]
+
+    @property
+    def _failure(self) -> str:
+        return self.failure or "its output is not finite"
 
 
 @dataclass(frozen=True)
@@ -44,8 +71,8 @@ class Figures:
     """Of every metric."""
     own: Pair
     """On the rows that the candidate has not trained on."""
-    baseline: Rival
-    best: Rival | None
+    earlier: list[Earlier]
+    """The baseline, if there is one, and then the best recent version."""
     trivial: Pair
     trivial_name: str
     slices: list[tuple[str, str, Pair]]
@@ -79,8 +106,9 @@ def refuse(
 
 def judge(figures: Figures, rules: Rules) -> Evaluation:
     gate, metric, direction, skip = rules.gate, rules.metric, rules.direction, rules.skip
-    own, baseline, shared = figures.own, figures.baseline, figures.baseline.pair or figures.own
-    notes = [*figures.notes, *baseline.notes]
+    baseline, recent, *_ = *figures.earlier, None, None
+    own, shared = figures.own, (baseline and baseline.pair) or figures.own
+    notes = [*figures.notes, *(baseline.notes if baseline and baseline.pair else [])]
     metrics = {name: own.candidate.value(name) for name in figures.names}
     if _says_nothing(shared, metric):
         notes.append(f"{metric} is undefined on these test rows, so {own.task.loss_metric} was compared in its place.")
@@ -93,13 +121,12 @@ def judge(figures: Figures, rules: Rules) -> Evaluation:
     if gate.beat_trivial:
         findings.append(_against_trivial(figures, gate, metric))
     best = None
-    if baseline.version is None:
-        findings.append(Check(name="Baseline", outcome="not judged", text=baseline.why_not))
-    elif not shared.has_other:
-        known = rules.recorded or Recorded({})
-        findings.append(check_recorded(comparisons[metric], baseline.version, baseline.why_not, known, gate))
+    if baseline is None:
+        findings.append(Check(name="Baseline", outcome="not judged", text="There is no baseline to compare with."))
+    elif baseline.pair is None:
+        findings.append(check_recorded(comparisons[metric], baseline.version, baseline.why_not, rules.recorded, gate))
     else:
-        against_earlier, best = _against_earlier(baseline.version, figures.best, comparisons[metric], gate)
+        against_earlier, best = _against_earlier(baseline.version, recent, comparisons[metric], gate)
         findings += against_earlier
         findings += [checks.check_slices(slices, baseline.version)] if slices else []
 
@@ -110,7 +137,7 @@ def judge(figures: Figures, rules: Rules) -> Evaluation:
         gate_skipped=skip,
         metric=metric,
         metrics=metrics,
-        baseline=baseline.version,
+        baseline=baseline and baseline.version,
         # A model that a person let through becomes the standard.
         best=None if skip and any(check.outcome == "failed" for check in findings) else best,
         checks=findings,
@@ -151,7 +178,7 @@ def _compare_all(
 
 
 def _against_earlier(
-    version: int, recent: Rival | None, with_baseline: Comparison, gate: Gate
+    version: int, recent: Earlier | None, with_baseline: Comparison, gate: Gate
 ) -> tuple[list[Check], int | None]:
     """The checks against the baseline and the best recent version, and the version that is the best one after this.
 
@@ -159,16 +186,15 @@ def _against_earlier(
     """
     allowed = checks.tolerance(with_baseline, gate)
     best = None if with_baseline.is_better() else version
-    if recent is None:
-        return [checks.check_baseline(with_baseline, f"version {version}", gate, allowed)], best
-    if recent.pair is None or recent.version is None:
-        check = Check(name="Best recent version", outcome="not judged", text=recent.why_not)
-    else:
+    found = []
+    if recent and recent.pair is None:
+        found.append(Check(name="Best recent version", outcome="not judged", text=recent.why_not))
+    elif recent and recent.pair:
         with_best = recent.pair.compare(with_baseline.metric, with_baseline.direction, gate.confidence)
-        check = checks.check_best(with_best, recent.version, gate, improves=with_baseline.is_better())
+        found.append(checks.check_best(with_best, recent.version, gate, improves=with_baseline.is_better()))
         if with_best.other is not None and not with_best.is_better():
             allowed, best = min(allowed, checks.tolerance(with_best, gate)), recent.version
-    return [checks.check_baseline(with_baseline, f"version {version}", gate, allowed), check], best
+    return [checks.check_baseline(with_baseline, f"version {version}", gate, allowed), *found], best
 
 
 def _against_trivial(figures: Figures, gate: Gate, metric: str) -> Check:

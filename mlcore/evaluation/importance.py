@@ -8,11 +8,12 @@ import heapq
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
+from mlcore.evaluation.merging import random_keys
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
 from mlcore.evaluation.scoring import Model, score_table
@@ -27,29 +28,28 @@ _MOST_BYTES = 128 << 20
 Group = Sequence[str]
 
 
+@dataclass(frozen=True)
 class Sample:
-    """A random sample of the examples in tables that pass by, in random order."""
+    """A random sample of examples, in random order. Samples of different pieces add up to one of them all."""
 
-    def __init__(self, rows: int = USUAL_ROWS, seed: int = 0) -> None:
-        self.rows = rows
-        self.table: pa.Table = pa.table({})
-        self._keys, self._random = np.empty(0), np.random.default_rng(seed)
+    rows: int = USUAL_ROWS
+    """At most."""
+    table: pa.Table = field(default_factory=lambda: pa.table({}))
+    keys: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def add(self, table: pa.Table) -> None:
-        if table.nbytes:
-            self.rows = min(self.rows, max(_FIRST_ROWS, _MOST_BYTES * table.num_rows // table.nbytes))
-        self._keys = np.concatenate([self._keys, self._random.random(table.num_rows)])
-        kept = np.flatnonzero(self._keys <= np.partition(self._keys, last := min(self.rows, len(self._keys)) - 1)[last])
-        kept = kept[np.argsort(self._keys[kept])]
-        self._keys = self._keys[kept]
-        self.table = (pa.concat_tables([self.table, table]) if self.table.num_rows else table).take(kept)
+    @classmethod
+    def of(cls, tables: Iterable[pa.Table], rows: int = USUAL_ROWS, first_piece: int = 0) -> "Sample":
+        sample = cls(rows)
+        for piece, table in enumerate(tables, first_piece):
+            fitting = max(_FIRST_ROWS, _MOST_BYTES * table.num_rows // max(table.nbytes, 1))
+            sample += cls(fitting, table, random_keys(table.num_rows, piece))
+        return sample
 
     def __add__(self, other: "Sample") -> "Sample":
-        """Of two that were drawn with different seeds."""
-        both, keys = Sample(min(self.rows, other.rows)), np.concatenate([self._keys, other._keys])
-        kept = np.argsort(keys)[: both.rows]
-        both._keys, both.table = keys[kept], pa.concat_tables([self.table, other.table]).take(kept)
-        return both
+        rows, keys = min(self.rows, other.rows), np.concatenate([self.keys, other.keys])
+        kept = np.argsort(keys)[:rows]
+        table = pa.concat_tables([self.table, other.table]) if self.table.num_rows else other.table
+        return Sample(rows, table.take(kept), keys[kept])
 
 
 @dataclass(frozen=True)

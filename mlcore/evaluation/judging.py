@@ -6,7 +6,6 @@ keeps the scores. The other two are in `summing.py`. Each pass measures every pi
 
 import functools
 import pickle
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -15,28 +14,30 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.config import Pipeline
-from mlcore.evaluation.contenders import Contender, Contest
+from mlcore.data.columns.declared import prefix_of_version
+from mlcore.data.ingest.pieces import unprefixed
 from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.importance import Sample
-from mlcore.evaluation.merging import First, merged
+from mlcore.evaluation.merging import merged
+from mlcore.evaluation.piece_scores import ComparedModel, score_candidate, score_earlier
 from mlcore.evaluation.scoring import no_rows
-from mlcore.evaluation.seen_rows import BASES, Basis
+from mlcore.evaluation.seen_rows import SeenBy
 from mlcore.evaluation.slices import ValueCounts
 from mlcore.evaluation.summing import Judged, ScoredSplit, Survey
 from mlcore.records.evaluation import Evaluation
 from mlcore.storage import Location
 from mlcore.tasks.scored import UserMetric
 
-Scores = tuple[Evidence, list[dict[Basis, np.ndarray]]]
-"""Of one piece, with the rows that each contender has trained on by each basis. The whole split shows which holds."""
+Scores = tuple[Evidence, Sequence[dict[SeenBy, np.ndarray]]]
+"""Of one piece, with each model's seen rows by each way of telling them. The whole split shows which way holds."""
 
 
 @dataclass(frozen=True)
 class Request:
     pieces: Sequence[Callable[[], pa.Table]]
-    candidate: Contender
-    earlier: Sequence[Contender]
+    candidate: ComparedModel
+    earlier: Sequence[ComparedModel]
     """The baseline, if there is one, and then the best recent version."""
     config: Pipeline
     rules: Rules
@@ -58,7 +59,7 @@ def judge_on_beam(request: Request, folder: Location) -> Judged:
 def decide(evidence: Evidence, rules: Rules) -> Evaluation:
     """The verdict on rows that have been scored already."""
     slicings = {name: ValueCounts.of(column).slicing(name) for name, column in evidence.slice_columns.items()}
-    return _in_turn(Survey(ScoredSplit(lambda _: evidence, rules, slicings, evidence.notes)), 2, 1).evaluation
+    return _in_turn(Survey(ScoredSplit(lambda _: evidence, rules, slicings)), 2, 1).evaluation
 
 
 def _in_turn(step: Any, passes: int, pieces: int) -> Judged:
@@ -90,7 +91,7 @@ class _Scoring:
     store: _Store
 
     @functools.cached_property
-    def _contenders(self) -> list[Contender]:
+    def _models(self) -> list[ComparedModel]:
         """A worker loads each model once."""
         every = (self.request.candidate, *self.request.earlier)
         return [replace(each, load=each.load and functools.cache(each.load)) for each in every]
@@ -100,34 +101,30 @@ class _Scoring:
         if not table.num_rows:
             self.store[index] = None
             return None
-        every = [replace(each, seen=each.seen.anew()) for each in self._contenders]
-        contest = Contest(every[0], every[1:], request.config, request.extra, request.rules.skip)
-        contest.add(table)
-        evidence = contest.evidence()
-        self.store[index] = evidence, [{basis: each.seen.mask(basis) for basis in BASES} for each in every]
-        sample = Sample(seed=index)
-        sample.add(table)
-        return {
-            "task": First(index, evidence.candidate.task),
-            "classes": contest.classes,
-            "clues": tuple(each.seen.clues() for each in every),
-            "values": {name: ValueCounts.of(column, index) for name, column in evidence.slice_columns.items()},
-            "sample": sample,
-        }
+        views = [(each, unprefixed(table, prefix_of_version(each.version))) for each in self._models]
+        assert self._models[0].load
+        evidence = score_candidate(self._models[0].load(), [table], request.config, request.extra)
+        weight, skip = request.config.weight, request.rules.skip
+        earlier = [score_earlier(each, rows, evidence.candidate, weight, skip) for each, rows in views[1:]]
+        masks, unseen = zip(*(each.seen.matches(rows) for each, rows in views), strict=True)
+        self.store[index] = replace(evidence, earlier=earlier), masks
+        values = {name: ValueCounts.of(column, index) for name, column in evidence.slice_columns.items()}
+        return {"unseen": unseen, "values": values, "sample": Sample.of([table], first_piece=index)}
 
     def settled(self, found: dict[str, Any] | None) -> Survey:
         if found is None:
             raise no_rows()
         every = (self.request.candidate, *self.request.earlier)
-        bases = [each.seen.basis(clues) for each, clues in zip(every, found["clues"], strict=True)]
+        seen_by = [each.seen.seen_by(sample) for each, sample in zip(every, found["unseen"], strict=True)]
         slicings = {name: counts.slicing(name) for name, counts in found["values"].items()}
-        notes = found["task"].value.new_label_notes(Counter(found["classes"]))
-        read = functools.partial(_read, self.store, bases)
-        return Survey(ScoredSplit(read, self.request.rules, slicings, notes, found["sample"]))
+        read = functools.partial(_read, self.store, seen_by)
+        return Survey(ScoredSplit(read, self.request.rules, slicings, found["sample"]))
 
 
-def _read(store: _Store, bases: list[Basis], index: int) -> Evidence | None:
+def _read(store: _Store, seen_by: list[SeenBy], index: int) -> Evidence | None:
     if (scores := store[index]) is None:
         return None
-    evidence, seen = scores
-    return evidence.with_seen([masks[basis] for masks, basis in zip(seen, bases, strict=True)])
+    evidence, masks = scores
+    ours, *theirs = (each[way] for each, way in zip(masks, seen_by, strict=True))
+    earlier = [replace(each, seen=seen) for each, seen in zip(evidence.earlier, theirs, strict=True)]
+    return replace(evidence, seen=ours, earlier=earlier)

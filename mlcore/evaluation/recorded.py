@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 
 from mlcore.config.gate import Gate
@@ -16,9 +16,9 @@ from mlcore.tasks import task_of
 class Recorded:
     """What is known of the baseline without running it."""
 
-    metrics: Mapping[str, float | None]
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
     """On its own test split. Empty if it predicts something else."""
-    split_by_entity_since: bool = False
+    shared_entities: bool = False
     """Whether its test rows shared entities with its training rows, which the candidate's do not."""
 
 
@@ -43,7 +43,7 @@ def check_recorded(own: Comparison, version: int, why_not: str, recorded: Record
     if score is None:
         text = f"{why_not} It has no recorded {own.metric} to compare with, so the model is held for a person."
         return Check(name="Baseline", outcome="failed", text=text)
-    if recorded.split_by_entity_since:
+    if recorded.shared_entities:
         text = f"{why_not} Its recorded scores come from a split that shared entities, so thresholds alone decide."
         return Check(name="Baseline", outcome="not judged", text=text)
     comparison = own.model_copy(update={"other": score})

@@ -3,7 +3,7 @@
 It has trained on the test rows, so they cannot show that it is good. They can show that it is broken.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,13 @@ import pyarrow as pa
 from mlcore.config.gate import Gate
 from mlcore.data.columns.declared import BLOCK
 from mlcore.evaluation import checks
-from mlcore.evaluation.evidence import Evidence, FairRows
+from mlcore.evaluation.evidence import EarlierScores, Evidence
+from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.importance import Sample
+from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
 from mlcore.evaluation.scoring import Model, score
-from mlcore.evaluation.sums import Pair
 from mlcore.evaluation.wording import against, figure
 from mlcore.tasks.scored import Scored
 
@@ -30,36 +31,27 @@ def refit_fault(
     refitted: Model, held_out: Model, training: Iterable[pa.Table], test: Iterable[pa.Table], weight: str | None
 ) -> str | None:
     """Why the refitted model may not be served, if so. Both models score a random sample of each whole split."""
-    trained_on, unseen = _sample(training), _sample(test)
-    on_training = score(refitted, [trained_on], weight), score(held_out, [trained_on], weight)
-    blocks = unseen[BLOCK].to_numpy() if BLOCK in unseen.column_names else None
-    on_test = Evidence(score(refitted, [unseen], weight), score(held_out, [unseen], weight), blocks=blocks)
-    return fault_in_scores(on_training, on_test)
+    trained_on, unseen = (Sample.of(each, _SAMPLE_ROWS).table.combine_chunks() for each in (training, test))
+    on_training, on_test = (
+        [score(each, [rows], weight) for each in (refitted, held_out)] for rows in (trained_on, unseen)
+    )
+    return fault_in_scores(on_training, on_test, unseen[BLOCK].to_numpy() if BLOCK in unseen.column_names else None)
 
 
-def _sample(tables: Iterable[pa.Table]) -> pa.Table:
-    sample = Sample(_SAMPLE_ROWS)
-    for table in tables:
-        sample.add(table)
-    return sample.table.combine_chunks()
-
-
-def fault_in_scores(on_training: tuple[Scored, Scored], on_test: Evidence) -> str | None:
-    """Each has the refitted model's scores first, or as the candidate, and then the held-out one's."""
-    if not (on_training[0].finite.all() and on_test.candidate.finite.all()):
-        return "Its output is not finite."
-    assert on_test.baseline
-    if not (on_training[1].finite.all() and on_test.baseline.finite.all()):
-        return "The held-out model's output is not finite."
-    test, gate = FairRows.of(on_test).shared, Gate()
-    assert test.baseline
-    task = test.candidate.task
+def fault_in_scores(
+    on_training: Sequence[Scored], on_test: Sequence[Scored], blocks: np.ndarray | None = None
+) -> str | None:
+    """Each has the refitted model's scores, and then the held-out one's."""
+    for whose, *scores in zip(("Its", "The held-out model's"), on_training, on_test, strict=True):
+        if not all(each.finite.all() for each in scores):
+            return f"{whose} output is not finite."
+    (refitted, held_out), task = on_test, on_test[0].task
     metric = task.main_metric if direction_of(task.main_metric) == "min" else task.loss_metric
-    pair = Pair.of_rows([test.candidate, test.baseline], [metric], test.blocks)
-    comparison = pair.compare(metric, "min", gate.confidence)
-    if comparison.is_worse(by=checks.tolerance(comparison, gate)):
+    evidence = Evidence(refitted, [EarlierScores(0, held_out)], blocks=blocks)
+    comparison = decide(evidence, Rules(Gate(), metric, "min")).comparisons[0]
+    if comparison.is_worse(by=checks.tolerance(comparison, Gate())):
         return f"It is worse than the held-out model on the test rows: {against(comparison)}."
-    return _disagreement(*on_training, test.baseline)
+    return _disagreement(on_training[0], on_training[1], held_out)
 
 
 def _disagreement(refitted: Scored, held_out: Scored, held_out_on_test: Scored) -> str | None:

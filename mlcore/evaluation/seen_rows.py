@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,11 @@ from mlcore.data.ingest.split_rules import was_trained_on
 from mlcore.evaluation.row_digests import RowDigests, digests_of
 from mlcore.records.data import SplitRule, TrainedRows
 
-Basis = Literal["rule", "digests", "both"]
-BASES: tuple[Basis, ...] = get_args(Basis)
+SeenBy = Literal["rule", "digests", "both"]
 
 
 @dataclass(frozen=True)
-class Clues:
+class UnseenSample:
     """Of the rows that the split rule takes for unseen: their number, and the digests and days of a sample."""
 
     rows: int
@@ -28,59 +27,45 @@ class Clues:
         return type(self)(self.rows + other.rows, self.digests + other.digests, self.days + other.days)
 
 
+@dataclass(frozen=True)
 class SeenRows:
-    """Takes the test split table by table, since only the whole of it shows whether equal rows are copies."""
+    """Takes the test split table by table. Only the whole of it shows whether equal rows are copies."""
 
-    def __init__(
-        self,
-        rule: SplitRule,
-        trained_rows: Sequence[TrainedRows],
-        trained: RowDigests | None,
-        entities: np.ndarray | None = None,
-    ) -> None:
-        """`entities` are the split's hashes of those that the model has seen, where it was split otherwise."""
-        self._rule, self._trained_rows, self._trained, self._entities = rule, trained_rows, trained, entities
-        self._by_rule: list[np.ndarray] = []
-        self._digests: list[np.ndarray] = []
-        self._days: list[np.ndarray] = []
+    rule: SplitRule
+    trained_rows: Sequence[TrainedRows]
+    trained: RowDigests | None
+    entities: np.ndarray | None = None
+    """The split's hashes of the entities that the model has seen, where it was split otherwise."""
 
-    def add(self, table: pa.Table) -> None:
-        if self._entities is not None:
-            self._by_rule.append(np.isin(table[BUCKET].to_numpy(), self._entities))
-            return
-        self._by_rule.append(was_trained_on(table, self._trained_rows, self._rule))
-        if self._trained and set(self._trained.features) <= set(table.column_names):
-            self._digests.append(digests_of(table, self._trained.features))
-            self._days.append(table[DAY].cast(pa.int32()).fill_null(0).to_numpy())
+    def mask(self, tables: Iterable[pa.Table]) -> np.ndarray:
+        """For each row of a whole split, whether the model has trained on it."""
+        found = [self.matches(table) for table in tables]
+        seen_by = self.seen_by(sum((sample for _, sample in found), UnseenSample(0, [], [])))
+        return np.concatenate([np.zeros(0, bool), *(masks[seen_by] for masks, _ in found)])
 
-    def anew(self) -> Self:
-        """The same test, with no table added."""
-        return type(self)(self._rule, self._trained_rows, self._trained, self._entities)
+    def matches(self, table: pa.Table) -> tuple[dict[SeenBy, np.ndarray], UnseenSample]:
+        """The table's seen rows by each way of telling them, and its part of what decides between those."""
+        if self.entities is None:
+            by_rule = was_trained_on(table, self.trained_rows, self.rule)
+        else:
+            by_rule = np.isin(table[BUCKET].to_numpy(), self.entities)
+        unseen = int(np.count_nonzero(~by_rule))
+        if not (self.trained and set(self.trained.features) <= set(table.column_names)):
+            return {"rule": by_rule}, UnseenSample(unseen, [], [])
+        digests, days = digests_of(table, self.trained.features), table[DAY].cast(pa.int32()).fill_null(0).to_numpy()
+        held, chosen = self.trained.may_hold(digests), ~by_rule & self.trained.sampled(digests)
+        sample = UnseenSample(unseen, [digests[chosen]], [days[chosen]])
+        return {"rule": by_rule, "digests": held, "both": by_rule | held}, sample
 
-    def clues(self) -> Clues:
-        unseen = ~self.mask("rule")
-        if self._trained is None or not self._digests:
-            return Clues(int(unseen.sum()), [], [])
-        digests = np.concatenate(self._digests)
-        chosen = unseen & self._trained.sampled(digests)
-        return Clues(int(unseen.sum()), [digests[chosen]], [np.concatenate(self._days)[chosen]])
-
-    def basis(self, clues: Clues) -> Basis:
-        """What tells a seen row, given the clues of the whole split."""
-        if self._trained is None or not clues.digests:
+    def seen_by(self, sample: UnseenSample) -> SeenBy:
+        """What tells a seen row, given the sample of the whole split."""
+        if self.trained is None or not sample.digests:
             return "rule"
-        if not clues.rows:  # The rule changed, and rules out nothing.
+        if not sample.rows:  # The rule changed, and rules out nothing.
             return "digests"
-        return "both" if self._trained.has_copies(np.concatenate(clues.digests), np.concatenate(clues.days)) else "rule"
-
-    def mask(self, basis: Basis | None = None) -> np.ndarray:
-        """Without `basis`, the tables are taken for the whole split."""
-        basis = basis or self.basis(self.clues())
-        seen = np.concatenate([np.zeros(0, bool), *self._by_rule])
-        if basis == "rule" or self._trained is None or not self._digests:
-            return seen
-        held = self._trained.may_hold(np.concatenate(self._digests))
-        return held if basis == "digests" else np.asarray(seen | held)
+        return (
+            "both" if self.trained.has_copies(np.concatenate(sample.digests), np.concatenate(sample.days)) else "rule"
+        )
 
 
 def splits_entities_anew(rule: SplitRule, trained_rows: Sequence[TrainedRows]) -> bool:

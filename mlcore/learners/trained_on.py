@@ -64,10 +64,7 @@ def seen_by(run: Run, version: Version, trained_rows: list[TrainedRows], rule: S
 
 def seen_test_rows(run: Run, version: Version, trained_rows: list[TrainedRows]) -> tuple[int, int]:
     """How many of the run's test rows the version has trained on, and how many there are."""
-    seen = seen_by(run, version, trained_rows, splits_of(run).rule)
-    for table in labelled(run, "test"):
-        seen.add(table)
-    mask = seen.mask()
+    mask = seen_by(run, version, trained_rows, splits_of(run).rule).mask(labelled(run, "test"))
     return int(mask.sum()), len(mask)
 
 

@@ -1,6 +1,6 @@
 """Reduces a day's scored rows to the figures that are kept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.metrics import metric_names
 from mlcore.evaluation.slices import ValueCounts
 from mlcore.evaluation.sums import Pair
+from mlcore.records.evaluation import Comparison
 from mlcore.records.monitoring import MonitoredDay, SliceScore
 from mlcore.validation.limits import DEVIATIONS, quantile_distance, stands_apart
 
@@ -23,14 +24,14 @@ _DRIFT_DAYS = 28
 
 def labelled_figures(evidence: Evidence, metric: str) -> dict[str, Any]:
     """The fields of a `MonitoredDay` that need labels."""
-    scored = evidence.candidate
+    unseen = np.flatnonzero(evidence.unseen)
+    scored = evidence.candidate.take(unseen)
     names = metric_names(scored)
-    pair = Pair.of_rows([scored], names, evidence.blocks)
-    found = {name: pair.compare(name, None, _ONE_SIDED) for name in names}
+    found = _measured(evidence, unseen, names)
     return {
         "metrics": {name: each.candidate for name, each in found.items()},
         "margins": {name: each.candidate_margin for name, each in found.items() if each.candidate_margin is not None},
-        "slices": _slices(evidence, metric) if metric in names else [],
+        "slices": list(_slices(evidence, metric)) if metric in names else [],
         **(scored.task.reliability(scored) if scored.finite.all() else {}),
     }
 
@@ -52,17 +53,22 @@ def prediction_figures(outputs: np.ndarray, earlier: Sequence[MonitoredDay]) -> 
     }
 
 
-def _slices(evidence: Evidence, metric: str) -> list[SliceScore]:
-    found = []
+def _measured(evidence: Evidence, rows: np.ndarray, names: Sequence[str]) -> dict[str, Comparison]:
+    blocks = None if evidence.blocks is None else evidence.blocks[rows]
+    pair = Pair.of_rows([evidence.candidate.take(rows)], names, blocks)
+    return {name: pair.compare(name, None, _ONE_SIDED) for name in names}
+
+
+def _slices(evidence: Evidence, metric: str) -> Iterator[SliceScore]:
+    unseen = evidence.unseen
     for name, column in evidence.slice_columns.items():
-        slices = ValueCounts.of(column).slicing(name).rows_in(column)
+        slices = {
+            value: rows[unseen[rows]] for value, rows in ValueCounts.of(column).slicing(name).rows_in(column).items()
+        }
         for value, rows in sorted(slices.items(), key=lambda each: -len(each[1]))[:_SLICES]:
             # The name of a slice of a few rows would come close to keeping those rows.
             if len(rows) >= _FEWEST_ROWS:
-                blocks = None if evidence.blocks is None else evidence.blocks[rows]
-                result = Pair.of_rows([evidence.candidate.take(rows)], [metric], blocks).compare(
-                    metric, None, _ONE_SIDED
+                found = _measured(evidence, rows, [metric])[metric]
+                yield SliceScore(
+                    column=name, value=value, rows=len(rows), score=found.candidate, margin=found.candidate_margin
                 )
-                score = {"score": result.candidate, "margin": result.candidate_margin}
-                found.append(SliceScore(column=name, value=value, rows=len(rows), **score))
-    return found

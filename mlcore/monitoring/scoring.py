@@ -4,8 +4,8 @@ import bisect
 import datetime as dt
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from mlcore.data.readers.reading import pieces_of, read_piece
 from mlcore.data.readers.settings import parse_settings
 from mlcore.data.sources.partitions import current_partition
 from mlcore.errors import DataError
-from mlcore.evaluation.contenders import Contender, gather
+from mlcore.evaluation.piece_scores import score_candidate
 from mlcore.evaluation.row_digests import RowDigests, digests_of
 from mlcore.evaluation.scoring import Model
 from mlcore.evaluation.seen_rows import SeenRows
@@ -80,7 +80,7 @@ class VersionScorer:
         self._run = Run(made.folder, made.plan.model_copy(update={"config": config}))
         self._parsing = parse_settings(config, run.plan.code)
         self._cache = Cache()
-        self._window_days = made.config.data.window_days
+        self._trained_with = made.config.data
 
     def figures(
         self, day: dt.date, partition: Partition, labels_due: bool, earlier: Sequence[MonitoredDay], known: str
@@ -116,7 +116,7 @@ class VersionScorer:
 
     def _first_read(self, day: dt.date) -> dt.date:
         """A forecast takes its inputs from the days before."""
-        return day - dt.timedelta(days=self._window_days - 1) if self._version.split.windowing else day
+        return self._trained_with.first_day(day) if self._version.split.windowing else day
 
     def _read(self, day: dt.date, partition: Partition) -> list[Reading]:
         """The day's partition, after those of a forecast's inputs, or else the last that the version trained on."""
@@ -134,9 +134,9 @@ class VersionScorer:
     def _splits(self, day: dt.date, readings: list[Reading]) -> Splits:
         """The day as a test split. A horizon that is longer than a day is scored as far as the day goes."""
         windowing = self._version.split.windowing
-        partial = "test" if windowing and windowing.horizon * windowing.step.seconds > 86_400 else None
+        cut = "test" if windowing and windowing.horizon * windowing.step.seconds > 86_400 else None
         days = {"first_day": self._first_read(day), "last_day": day, "eval_from": day, "test_from": day}
-        rule = SplitRule.model_validate({"kind": "days", "windowing": windowing, "partial_horizons": partial, **days})
+        rule = SplitRule.model_validate({"kind": "days", "windowing": windowing, "partial_horizons": cut, **days})
         return screened(Splits(self._run.config, self._run.workspace.home, [each.parsed for each in readings], rule))
 
     def _labelled(self, splits: Splits, earlier: Sequence[MonitoredDay]) -> dict[str, Any]:
@@ -147,18 +147,18 @@ class VersionScorer:
             ends = [each.last_day or day for each in own.shards]
             shards = own.shards[bisect.bisect_left(ends, day) : bisect.bisect_right(ends, day) + 1]
             self._cache.folders.update(embedded(self._run, [own.model_copy(update={"shards": shards})]).folders)
-        model = _Recording(self._model)
-        contender = Contender(lambda: model, SeenRows(splits.rule, self._version.trained_rows, self._trained_on))
-        tables, extra = labelled(self._run, "test", splits), user_metrics(self._run.plan)
-        evidence = gather(tables, contender, [], self._run.config, extra)
-        unseen = evidence.without(evidence.seen_by_candidate)
-        rows, copies = len(unseen.candidate), len(evidence.candidate) - len(unseen.candidate)
+        model, tables = _Recording(self._model), partial(labelled, self._run, "test", splits)
+        evidence = score_candidate(model, tables(), self._run.config, user_metrics(self._run.plan))
+        # Raises for labels that the model cannot be scored by. Its notes quote rows, which a day's record must not.
+        evidence.candidate.task.new_label_notes(evidence.classes)
+        seen = SeenRows(splits.rule, self._version.trained_rows, self._trained_on).mask(tables())
+        rows, copies = int(np.count_nonzero(~seen)), int(np.count_nonzero(seen))
         notes = [f"{copies:,} rows were left out, because the version has trained on them."] if copies else []
         notes += [f"Wild labels of {each.column!r} were left out: {each.count:,}." for each in splits.rule.wild_labels]
         return {
             "rows": rows,
             "note": " ".join(notes),
-            **(labelled_figures(unseen, self._version.metric) if rows else {}),
+            **(labelled_figures(replace(evidence, seen=seen), self._version.metric) if rows else {}),
             **prediction_figures(np.concatenate(model.seen), earlier),
         }
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from mlcore.config.gate import Gate
-from mlcore.evaluation.evidence import Evidence
+from mlcore.evaluation.evidence import EarlierScores, Evidence
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import default_metric, direction_of
@@ -18,11 +18,14 @@ from tests.scores import binary, binary_pair, forecast, multiclass, regression, 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-def judged(candidate, baseline=None, *, gate=None, skip=False, slices=None, **evidence):
+def judged(
+    candidate, baseline=None, *, gate=None, skip=False, slices=None, best=None, seen_by_baseline=np.False_, **evidence
+):
     settings = Gate(**gate or {})
     metric = settings.metric or default_metric(candidate.label)
     columns = {name: pa.chunked_array([values]) for name, values in (slices or {}).items()}
-    known = Evidence(candidate, baseline, baseline and 7, slice_columns=columns, **evidence)
+    earlier = [EarlierScores(7, baseline, seen=seen_by_baseline), EarlierScores(3, best)]
+    known = Evidence(candidate, [each for each in earlier if each.scores], slice_columns=columns, **evidence)
     return decide(known, Rules(settings, metric, direction_of(metric, settings.direction), skip))
 
 
@@ -68,7 +71,7 @@ def with_best(*aucs, **options):
     rng = np.random.default_rng(0)
     targets, noise = (rng.random(2000) < 0.5).astype(int), rng.normal(size=2000)
     candidate, baseline, best = (with_auc(targets, auc, noise) for auc in aucs)
-    return judged(candidate, baseline, against_best=Evidence(candidate, best, 3), **options)
+    return judged(candidate, baseline, best=best, **options)
 
 
 @pytest.mark.parametrize(
@@ -176,12 +179,12 @@ def test_rows_that_the_baseline_learned_by_heart_are_not_compared():
 def test_rows_that_the_candidate_learned_by_heart_do_not_help_it():
     candidate, seen = binary_pair(0.7, 0.7)[0], np.arange(4000) < 3000
     candidate.outputs[seen] = np.eye(2)[candidate.targets[seen]]
-    evaluation = judged(candidate, seen_by_candidate=seen, gate={"min": {"auc": 0.8}})
+    evaluation = judged(candidate, seen=seen, gate={"min": {"auc": 0.8}})
     assert (evaluation.passed, evaluation.rows) == (False, 1000)
 
 
 def test_a_model_that_trained_on_nearly_every_test_row_is_rejected_without_metrics():
-    evaluation = judged(*binary_pair(0.99, 0.8), seen_by_candidate=np.arange(4000) >= 5)
+    evaluation = judged(*binary_pair(0.99, 0.8), seen=np.arange(4000) >= 5)
     assert (evaluation.passed, evaluation.metrics["auc"]) == (False, None)
     assert "3,995 of the 4,000 test rows are also training rows" in evaluation.reason
 

@@ -27,8 +27,7 @@ class Linear:
 def sample_for(model, rows=4000, names=()):
     random = np.random.default_rng(0)
     table = pa.table({name: random.normal(size=rows) for name in [*model.weights, *names]})
-    sample = Sample()
-    sample.add(table.append_column(TARGET, as_lists(model.outputs(table)[:, None])))
+    sample = Sample.of([table.append_column(TARGET, as_lists(model.outputs(table)[:, None]))])
     model.scored = 0
     return sample
 
@@ -64,7 +63,5 @@ def test_nothing_is_claimed_without_time():
 
 
 def test_the_sample_draws_evenly_from_every_table():
-    sample = Sample(400)
-    for part in range(4):
-        sample.add(pa.table({"part": [part] * 1000}))
+    sample = Sample.of((pa.table({"part": [part] * 1000}) for part in range(4)), 400)
     assert np.bincount(sample.table["part"]) == pytest.approx([100] * 4, abs=30)

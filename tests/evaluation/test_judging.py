@@ -16,10 +16,10 @@ from mlcore.data.columns.declared import BLOCK, DAY, NAIVE, TARGET
 from mlcore.data.ingest.pieces import as_lists, flat_values
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation import summing
-from mlcore.evaluation.contenders import Contender
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import Request, judge_here, judge_on_beam
 from mlcore.evaluation.metric_names import default_metric, direction_of
+from mlcore.evaluation.piece_scores import ComparedModel
 from mlcore.evaluation.row_digests import RowDigests
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.records.data import SplitRule, TrainedRows
@@ -74,16 +74,16 @@ def request_for(label, columns, rivals=2, seen=(), digests=None, gate=None, skip
     settings |= {"features": {"x": "number"}, "data": {"path": "d.csv"}, "gate": gate or {"slices": ["shop"]}}
     spec = ModelSpec(family="network", inputs=[], label=label)
 
-    def contender(column, version):
+    def compared(column, version):
         trained = [TrainedRows(days=[(DAYS[0], DAYS[column + "!" in seen])])] * any(column in each for each in seen)
-        return Contender(partial(Reader, spec, column), SeenRows(RULE, trained, digests), version)
+        return ComparedModel(partial(Reader, spec, column), SeenRows(RULE, trained, digests), version)
 
     cuts = [0, table.num_rows] if whole else [0, 700, 700, table.num_rows // 2, table.num_rows]
     config, metric = Pipeline.model_validate(settings), default_metric(label)
     return Request(
         pieces=[partial(table.slice(first, end - first).combine_chunks) for first, end in pairwise(cuts)],
-        candidate=contender("new", None),
-        earlier=[contender("old", 7), contender("best", 5)][:rivals],
+        candidate=compared("new", 0),
+        earlier=[compared("old", 7), compared("best", 5)][:rivals],
         config=config,
         rules=Rules(config.gate, metric, direction_of(metric), skip_gate),
     )

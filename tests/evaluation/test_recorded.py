@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 
 from mlcore.config.gate import Gate
-from mlcore.evaluation.evidence import Evidence
+from mlcore.evaluation.evidence import EarlierScores, Evidence
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
 from mlcore.evaluation.recorded import Recorded, other_target
 from mlcore.records.model import ModelSpec
-from tests.scores import BINARY, MULTICLASS, REGRESSION, binary_pair, regression
+from tests.scores import BINARY, MULTICLASS, REGRESSION, against, binary_pair, regression
 
 ROWS = np.arange(4000)
 
 
 def unscorable(kind, candidate, baseline):
-    evidence = Evidence(candidate, baseline, 7)
-    return {
-        "gone": evidence.not_compared("its files are gone"),
-        "not finite": replace(evidence, baseline=replace(baseline, outputs=baseline.outputs * np.nan)),
-        "refuses nearly all": replace(evidence, refused=ROWS > 5),
-        "has seen all": replace(evidence, seen_by_baseline=ROWS >= 0),
-    }[kind]
+    earlier = {
+        "gone": EarlierScores(7, None, "its files are gone"),
+        "not finite": EarlierScores(7, replace(baseline, outputs=baseline.outputs * np.nan)),
+        "refuses nearly all": EarlierScores(7, baseline, refused=ROWS > 5),
+        "has seen all": EarlierScores(7, baseline, seen=ROWS >= 0),
+    }
+    return Evidence(candidate, [earlier[kind]])
 
 
 @pytest.mark.parametrize("kind", ["gone", "not finite", "refuses nearly all", "has seen all"])
@@ -48,7 +48,7 @@ def test_scores_from_a_split_that_shared_entities_are_no_standard():
 
 @pytest.mark.parametrize(("error", "passes"), [(0.3, True), (0.5, False)])
 def test_where_the_rows_give_no_interval_a_far_worse_model_is_still_rejected(error, passes):
-    one_block = Evidence(regression(error), regression(0.2), 7, blocks=np.zeros(2000, int))
+    one_block = against(regression(error), regression(0.2), blocks=np.zeros(2000, int))
     assert decide(one_block, Rules(Gate(), "rmse", "min")).passed == passes
 
 

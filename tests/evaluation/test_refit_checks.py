@@ -7,7 +7,6 @@ import pytest
 from scipy.special import expit
 
 from mlcore.data.columns.declared import TARGET
-from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.refit_checks import fault_in_scores, refit_fault
 from mlcore.evaluation.threshold import carried_over
 from mlcore.records.model import ModelSpec
@@ -33,7 +32,7 @@ def shifted(by):
     ],
 )
 def test_a_refitted_model_is_set_aside_only_if_it_is_broken(on_training, on_test, fault):
-    found = fault_in_scores(on_training, Evidence(*on_test))
+    found = fault_in_scores(on_training, on_test)
     assert found is None if fault is None else fault in found
 
 

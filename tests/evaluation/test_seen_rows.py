@@ -27,10 +27,7 @@ def tables(days):
 
 def seen(training, test, trained_rows=()):
     stored = RowDigests.of(tables(training), ["x", "shop"]).to_bytes()
-    found = SeenRows(RULE, trained_rows, RowDigests.from_bytes(stored))
-    for table in tables(test):
-        found.add(table)
-    return found.mask()
+    return SeenRows(RULE, trained_rows, RowDigests.from_bytes(stored)).mask(tables(test))
 
 
 def test_every_row_of_a_stuck_export_is_seen():

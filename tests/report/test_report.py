@@ -14,7 +14,6 @@ import pytest
 
 from mlcore.config import Pipeline
 from mlcore.config.gate import Gate
-from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import default_metric, direction_of
@@ -27,7 +26,7 @@ from mlcore.runs.plan import Plan
 from mlcore.runs.run import Run
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.summary import FAILED_SUMMARY
-from tests.scores import MULTICLASS, binary_pair, forecast, multiclass, regression
+from tests.scores import MULTICLASS, against, binary_pair, forecast, multiclass, regression
 
 DAY = dt.date(2024, 5, 10)
 AWKWARD = "<script>'$x_$\" 価格"
@@ -95,7 +94,7 @@ def finish(run, candidate, baseline=None):
     store(run, "select", Selected(checkpoint=checkpoints[1], reason="Step 20 was best."))
     columns = {AWKWARD: pa.chunked_array([[f"{AWKWARD}{row % 13}" for row in range(len(candidate))]])}
     evaluation = decide(
-        Evidence(candidate, baseline, baseline and 7, slice_columns=columns),
+        against(candidate, baseline, slice_columns=columns),
         Rules(Gate(), metric, direction_of(metric)),
     )
     output = store(run, "evaluate", evaluation.model_copy(update={"request": json.dumps({"instances": [AWKWARD]})}))

@@ -38,9 +38,8 @@ def _measured(workspace: Workspace, version: Version, rows: int | None) -> Impor
 
     run = Run.open((workspace.home / version.run).url)
     # The cost grows with the square of the number of features.
-    sample = Sample(rows or max(250, min(USUAL_ROWS, 10**8 // max(len(run.config.features), 1) ** 2)))
-    for table in labelled(run, "test"):
-        sample.add(table)
+    rows = rows or max(250, min(USUAL_ROWS, 10**8 // max(len(run.config.features), 1) ** 2))
+    sample = Sample.of(labelled(run, "test"), rows)
     model, _ = held_out_model(workspace, version)
     found = importance_of(load_model(model, cache_of(run)), sample, run.config.features, run.config.weight)
     if found is None:

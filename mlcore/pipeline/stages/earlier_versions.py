@@ -8,7 +8,7 @@ from mlcore.data.ingest.earlier_inputs import ComparisonRows
 from mlcore.data.ingest.splits import Splits
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import DataError
-from mlcore.evaluation.contenders import Contender
+from mlcore.evaluation.piece_scores import ComparedModel
 from mlcore.evaluation.recorded import Recorded, other_target
 from mlcore.evaluation.scoring import Model
 from mlcore.evaluation.seen_rows import splits_entities_anew
@@ -26,8 +26,8 @@ from mlcore.storage.outputs import Output
 @dataclass(frozen=True)
 class EarlierVersions:
     rows: ComparisonRows
-    contenders: list[Contender]
-    recorded: Recorded | None
+    models: list[ComparedModel]
+    recorded: Recorded
     """Of the baseline."""
 
 
@@ -39,25 +39,25 @@ def earlier_versions(
     validated: Output[Validated],
     load: Callable[[Location], Model],
 ) -> EarlierVersions:
-    """`versions` begins with the baseline. One that cannot be scored becomes a contender that says why."""
+    """`versions` begins with the baseline. One that cannot be scored says why."""
     is_planned = validated.key == run.output("validate", Validated).key
     sources = run.plan.partitions if is_planned else find_partitions(run.config, run.plan.date, refresh=False)[0]
-    rows, contenders, recorded = ComparisonRows(run, splits, sources), [], []
+    rows, models, recorded = ComparisonRows(run, splits, sources), [], []
     for version in versions:
         folder, trained_rows = held_out_model(run.workspace, version)
-        contender = Contender(None, seen_by(run, version, trained_rows, splits.rule), version.number)
+        model = ComparedModel(None, seen_by(run, version, trained_rows, splits.rule), version.number)
         exported = run.workspace.outputs("export", Exported).find(version.outputs["export"])
         changed = exported and other_target(exported.value.spec, candidate)
         if changed:
-            contender = replace(contender, why_not=changed)
+            model = replace(model, why_not=changed)
         elif exported and (folder / MARKER).exists():
             made = Run.open((run.workspace.home / version.run).url)
             try:
                 rows = rows.with_inputs_of(version.number, exported.value.spec, made.config)
-                contender = replace(contender, load=functools.partial(load, folder))
+                model = replace(model, load=functools.partial(load, folder))
             except DataError as error:
-                contender = replace(contender, why_not=str(error).rstrip("."))
-        contenders.append(contender)
+                model = replace(model, why_not=str(error).rstrip("."))
+        models.append(model)
         by_entity = version.split.kind == "hash" and splits_entities_anew(splits.rule, version.trained_rows)
         recorded.append(Recorded({} if changed else version.metrics, by_entity))
-    return EarlierVersions(rows, contenders, recorded[0] if recorded else None)
+    return EarlierVersions(rows, models, recorded[0] if recorded else Recorded())

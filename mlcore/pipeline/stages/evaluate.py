@@ -24,8 +24,8 @@ from mlcore.storage.outputs import Output
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from mlcore.evaluation.contenders import Contender
     from mlcore.evaluation.importance import Sample
+    from mlcore.evaluation.piece_scores import ComparedModel
     from mlcore.evaluation.scoring import Model
 
 logger = logging.getLogger(__name__)
@@ -42,23 +42,25 @@ def evaluate(run: Run) -> Output[Evaluation]:
 def judge(run: Run, baseline: int | None, validated: Output[Validated]) -> Output[Evaluation]:
     """The verdict on the run's export, against this version and on this data."""
     exported = run.output("export", Exported)
-    rivals = _rivals(run, baseline, exported.key)
-    key, outputs = _key(run, exported, rivals, validated), run.workspace.outputs("evaluate", Evaluation)
-    return outputs.obtain(key, lambda folder: _evaluate(run, exported, rivals, validated, folder))
+    versions = _versions_to_compare(run, baseline, exported.key)
+    key, outputs = _key(run, exported, versions, validated), run.workspace.outputs("evaluate", Evaluation)
+    return outputs.obtain(key, lambda folder: _evaluate(run, exported, versions, validated, folder))
 
 
 def evaluate_key(run: Run) -> str:
     exported = run.output("export", Exported)
-    return _key(run, exported, _rivals(run, run.plan.baseline, exported.key), run.output("validate", Validated))
+    return _key(
+        run, exported, _versions_to_compare(run, run.plan.baseline, exported.key), run.output("validate", Validated)
+    )
 
 
-def _key(run: Run, exported: Output[Exported], rivals: list[Version], validated: Output[Validated]) -> str:
+def _key(run: Run, exported: Output[Exported], versions: list[Version], validated: Output[Validated]) -> str:
     config, plan = run.config, run.plan
     return fingerprint(
         REVISION,
         library_line(),
         exported.key,
-        [(version.number, version.outputs["export"]) for version in rivals],
+        [(version.number, version.outputs["export"]) for version in versions],
         [partition.key for partition in validated.value.partitions],
         (plan.date, config.data.window_days, config.split, config.forecast, config.weight),
         config.gate.model_dump(exclude={"on_reject", "approval"}),
@@ -68,7 +70,7 @@ def _key(run: Run, exported: Output[Exported], rivals: list[Version], validated:
     )
 
 
-def _rivals(run: Run, baseline: int | None, export_key: str) -> list[Version]:
+def _versions_to_compare(run: Run, baseline: int | None, export_key: str) -> list[Version]:
     """The baseline, and then the best recent version if that is another."""
     state = Registry(run.workspace).state()
     own = state.version_of(run.plan.date, export_key)
@@ -80,13 +82,13 @@ def _rivals(run: Run, baseline: int | None, export_key: str) -> list[Version]:
 
 
 def _evaluate(
-    run: Run, exported: Output[Exported], rivals: list[Version], validated: Output[Validated], folder: Location
+    run: Run, exported: Output[Exported], versions: list[Version], validated: Output[Validated], folder: Location
 ) -> Evaluation:
     started = time.perf_counter()
     from mlcore.data.run_splits import splits_of
-    from mlcore.evaluation.contenders import Contender
     from mlcore.evaluation.gate import Rules
     from mlcore.evaluation.judging import Request, judge_here, judge_on_beam
+    from mlcore.evaluation.piece_scores import ComparedModel
     from mlcore.evaluation.request import sample_request
     from mlcore.evaluation.seen_rows import SeenRows
     from mlcore.evaluation.threshold import threshold_notes
@@ -107,12 +109,12 @@ def _evaluate(
     if digests:
         (folder / DIGESTS_FILE).write_bytes(digests.to_bytes())
 
-    earlier = earlier_versions(run, rivals, spec, splits, validated, load_model)
+    earlier = earlier_versions(run, versions, spec, splits, validated, load_model)
     load = functools.partial(load_model, exported.files / "model")
     request = Request(
         pieces=[functools.partial(read_labelled, run, piece) for piece in earlier.rows.pieces()],
-        candidate=Contender(load, SeenRows(splits.rule, exported.value.trained_rows, digests)),
-        earlier=earlier.contenders,
+        candidate=ComparedModel(load, SeenRows(splits.rule, exported.value.trained_rows, digests)),
+        earlier=earlier.models,
         config=config,
         rules=Rules(config.gate, *gate_metric(config, spec.label), run.plan.skip_gate, earlier.recorded),
         extra=extra,
@@ -170,14 +172,14 @@ def _with_teacher(
 
 
 def _write_importance(
-    run: Run, model: "Model", rival: "Contender | None", sample: "Sample", started: float, folder: Location
+    run: Run, model: "Model", earlier: "ComparedModel | None", sample: "Sample", started: float, folder: Location
 ) -> None:
     """The verdict stands without it, and `mlcore explain` can measure it later."""
     from mlcore.evaluation.importance import Baseline, importance_of
 
     before = sum(record.seconds for name in STAGES[: STAGES.index("evaluate")] if (record := run.stage(name)))
     seconds = max(_IMPORTANCE_SHARE * (before + time.perf_counter() - started), _LEAST_IMPORTANCE_SECONDS)
-    baseline = Baseline(rival.version, rival.load()) if rival and rival.version and rival.load else None
+    baseline = Baseline(earlier.version, earlier.load()) if earlier and earlier.load else None
     try:
         found = importance_of(model, sample, run.config.features, run.config.weight, baseline, seconds)
     except Exception as error:

@@ -78,6 +78,5 @@ def test_a_baseline_that_was_split_by_row_is_scored_only_on_customers_that_are_n
     assert splits_entities_anew(by_key.rule, trained_rows)
     assert not splits_entities_anew(by_key.rule, [by_key.trained_rows])
     seen = SeenRows(by_key.rule, trained_rows, None, seen_entities([test], by_key.rule, trained_rows, digests))
-    seen.add(test)
     customers = rows.set_index("spent").customer[test["spent"].to_numpy()]
-    assert seen.mask().tolist() == (customers < 200).tolist()
+    assert seen.mask([test]).tolist() == (customers < 200).tolist()

@@ -8,11 +8,10 @@ import pytest
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import TARGET, prefix_of_version
 from mlcore.errors import DataError, MlcoreError, StorageError
-from mlcore.evaluation.contenders import Contender, gather
-from mlcore.evaluation.evidence import FairRows
 from mlcore.evaluation.gate import Rules
-from mlcore.evaluation.judging import decide
+from mlcore.evaluation.judging import Request, judge_here
 from mlcore.evaluation.metrics import compute_metrics
+from mlcore.evaluation.piece_scores import ComparedModel
 from mlcore.evaluation.request import sample_request
 from mlcore.evaluation.scoring import score
 from mlcore.evaluation.seen_rows import SeenRows
@@ -42,9 +41,11 @@ def model(inputs=(X,), label=BINARY, **changes):
     return Echo(ModelSpec(family="network", inputs=list(inputs), label=label.model_copy(update=changes)))
 
 
-def gathered(load, candidate=None, tables=(TABLE, TABLE), skip=False):
-    ours, theirs = (SeenRows(SplitRule(kind="hash"), [], None) for _ in range(2))
-    return gather(tables, Contender(lambda: candidate or model(), ours), [Contender(load, theirs, 7)], CONFIG, {}, skip)
+def judged(load, candidate=None, tables=(TABLE, TABLE), skip=False):
+    seen = SeenRows(SplitRule(kind="hash"), [], None)
+    models = ComparedModel(lambda: candidate or model(), seen), [ComparedModel(load, seen, 7)]
+    rules = Rules(CONFIG.gate, "accuracy", "max", skip)
+    return judge_here(Request([table.combine_chunks for table in tables], *models, CONFIG, rules)).evaluation
 
 
 def failing(error):
@@ -63,15 +64,14 @@ def test_a_model_is_scored_on_all_tables_with_their_weights_a_few_rows_at_a_time
 
 
 def test_a_baseline_that_cannot_be_scored_is_left_out_with_the_reason():
-    evidence = gathered(None)
-    assert (evidence.baseline, evidence.version, len(evidence.candidate)) == (None, 7, 6)
-    assert "its files are gone" in evidence.why_no_baseline
+    evaluation = judged(None)
+    assert (evaluation.baseline, evaluation.rows, evaluation.compared_rows) == (7, 6, 0)
+    assert "its files are gone" in evaluation.reason
 
 
 def test_a_baseline_takes_its_own_reading_of_a_column():
-    evidence = gathered(model, tables=[TABLE.append_column(prefix_of_version(7) + "x", [[0.2, 0.3, 0.4]])])
-    assert evidence.candidate.outputs[:, 1].tolist() == [0.1, 0.9, 0.6]
-    assert evidence.baseline.outputs[:, 1].tolist() == [0.2, 0.3, 0.4]
+    accuracy = judged(model, tables=[TABLE.append_column(prefix_of_version(7) + "x", [[0.2, 0.7, 0.4]])]).comparisons[0]
+    assert (accuracy.candidate, accuracy.other) == pytest.approx((2 / 3, 1))
 
 
 @pytest.mark.parametrize("error", [ValueError("bad op"), MemoryError(), StorageError("503"), FileNotFoundError("tmp")])
@@ -80,21 +80,21 @@ def test_any_other_trouble_with_the_baseline_fails_for_a_retry_unless_the_gate_i
     broken.outputs = failing(error)
     for load in (failing(error), lambda: broken):
         with pytest.raises(MlcoreError, match=r"cannot be compared with version 7.*--skip-gate") as raised:
-            gathered(load)
+            judged(load)
         assert raised.value.retryable
-        assert type(error).__name__ in gathered(load, skip=True).why_no_baseline
+        assert type(error).__name__ in judged(load, skip=True).reason
 
 
 def test_binary_test_labels_that_training_never_saw_stop_the_run_and_other_spellings_of_truth_do_not():
     returns = model(classes=["kept", "back"], positive_label="back")
     with pytest.raises(DataError, match=r"2 of 3 test rows that training never saw: 'back.', 'kept.'"):
-        gathered(None, returns, [pa.table({"x": [0.1, 0.9, 0.9], TARGET: ["back.", "kept.", "back"]})])
-    assert gathered(None, tables=[pa.table({"x": [0.1, 0.9], TARGET: ["no", "TRUE"]})]).notes == []
+        judged(None, returns, [pa.table({"x": [0.1, 0.9, 0.9], TARGET: ["back.", "kept.", "back"]})])
+    assert judged(None, tables=[pa.table({"x": [0.1, 0.9], TARGET: ["no", "TRUE"]})]).notes == []
 
 
 def test_a_new_class_is_named_and_mostly_new_ones_stop_the_run():
     def with_labels(*labels):
-        return gathered(None, model(label=MULTICLASS, classes=["a", "b"]), [pa.table({"x": [0.1] * 3, TARGET: labels})])
+        return judged(None, model(label=MULTICLASS, classes=["a", "b"]), [pa.table({"x": [0.1] * 3, TARGET: labels})])
 
     assert "never saw: 'c'" in with_labels("a", "b", "c").notes[0]
     with pytest.raises(DataError, match="never saw: 'A', 'B'"):
@@ -116,32 +116,27 @@ def rows_of(*values):
 
 def test_a_baseline_that_refuses_some_rows_is_compared_on_the_others():
     tables = [rows_of(-1.0), rows_of(0.1, 0.9, -1.0, 0.6, 0.2), rows_of(0.7, -1.0)]
-    evidence = gathered(lambda: Choosy(model().spec), tables=tables)
-    shared = FairRows.of(evidence).shared
-    assert (
-        shared.baseline.outputs[:, 1].tolist() == shared.candidate.outputs[:, 1].tolist() == [0.1, 0.9, 0.6, 0.2, 0.7]
-    )
-    evaluation = decide(evidence, Rules(CONFIG.gate, "auc", "max"))
+    evaluation = judged(lambda: Choosy(model().spec), tables=tables)
+    assert all(each.other == each.candidate for each in evaluation.comparisons)
     assert (evaluation.rows, evaluation.compared_rows) == (8, 5)
     assert evaluation.notes == ["3 test rows were not compared, because version 7 failed on them (It is negative)."]
 
 
 def test_the_search_for_refused_rows_is_bounded(monkeypatch):
-    monkeypatch.setattr("mlcore.evaluation.contenders._MOST_REFUSALS", 2)
-    evidence = gathered(lambda: Choosy(model().spec), tables=[rows_of(-1.0, 0.1, 0.9, 0.6)])
-    assert evidence.refused.tolist() == [True, True, False, False]
+    monkeypatch.setattr("mlcore.evaluation.piece_scores._MOST_REFUSALS", 2)
+    assert judged(lambda: Choosy(model().spec), tables=[rows_of(-1.0, 0.1, 0.9, 0.6)]).compared_rows == 2
 
 
 def test_a_baseline_that_refuses_every_row_is_left_out():
-    evidence = gathered(lambda: Choosy(model().spec), tables=[rows_of(-1.0, -2.0)])
-    assert "failed on the test rows (It is negative)" in evidence.why_no_baseline
+    evaluation = judged(lambda: Choosy(model().spec), tables=[rows_of(-1.0, -2.0)])
+    assert "could not be scored on the same rows: It is negative." in evaluation.reason
 
 
 def test_models_with_other_classes_are_each_scored_by_their_own():
     table = pa.table({"x": [0.1, 0.9], TARGET: ["a", "b"]})
     candidate, baseline = (model(label=MULTICLASS, classes=classes) for classes in (["a", "b"], ["gone", "b"]))
-    evidence = gathered(lambda: baseline, candidate, [table])
-    assert [compute_metrics(each)["accuracy"] for each in (evidence.candidate, evidence.baseline)] == [1, 0.5]
+    accuracy = judged(lambda: baseline, candidate, [table]).comparisons[0]
+    assert (accuracy.candidate, accuracy.other) == (1, 0.5)
 
 
 def test_the_sample_request_holds_the_inputs_of_the_fullest_row():
