@@ -2,20 +2,8 @@
 
 import typer
 
-from mlcore.cli import (
-    backfill,
-    check,
-    explain,
-    init,
-    intervene,
-    monitor,
-    predict,
-    registry,
-    run,
-    score,
-    transform,
-    validation,
-)
+from mlcore.cli import backfill, check, init, intervene, monitor, predict, registry, run, score, validation
+from mlcore.cli.command import pipeline_command
 from mlcore.config.execution import STAGE_ORDER
 from mlcore.pipeline.stages.table import STAGES
 
@@ -27,27 +15,36 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-app.command()(init.init)
-app.command()(check.check)
-app.command()(check.describe)
-app.command()(run.run)
-app.command()(backfill.backfill)
-app.command()(predict.predict)
-app.command()(score.score)
-app.command()(explain.explain)
-app.command()(monitor.monitor)
-app.command()(monitor.backtest)
-app.command()(registry.versions)
-app.command()(intervene.rollback)
-app.command()(intervene.undo_rollback)
-app.command()(intervene.pin)
-app.command()(intervene.unpin)
-app.command()(registry.gc)
-app.command()(registry.stale)
-app.command()(validation.accept)
-app.command()(validation.schema)
+_COMMANDS = (
+    check.check,
+    check.describe,
+    backfill.backfill,
+    predict.predict,
+    score.score,
+    score.explain,
+    monitor.monitor,
+    monitor.backtest,
+    registry.versions,
+    intervene.rollback,
+    intervene.undo_rollback,
+    intervene.pin,
+    intervene.unpin,
+    registry.gc,
+    registry.stale,
+    validation.accept,
+    validation.schema,
+)
 
-app.command("plan", help="Settle a run's date, files and baseline.")(run.stage_command("plan"))
+
+def _add_stage(name: str, stage: str, summary: str) -> None:
+    function = run.transform if stage == "transform" else run.stage_command(stage)
+    app.command(name, help=summary)(pipeline_command(function))
+
+
+app.command()(init.init)
+_add_stage("run", "publish", "Retrain for one day, from the files to a published version.")
+for _function in _COMMANDS:
+    app.command()(pipeline_command(_function))
+_add_stage("plan", "plan", "Settle a run's date, files and baseline.")
 for _name in STAGE_ORDER:
-    _command = transform.transform if _name == "transform" else run.stage_command(_name)
-    app.command(_name, help=STAGES[_name].summary)(_command)
+    _add_stage(_name, _name, STAGES[_name].summary)

@@ -1,79 +1,54 @@
 """`mlcore backfill`."""
 
-import datetime as dt
 import logging
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
+from typer import Exit, Option
 
-from mlcore.cli.options import (
-    AsJson,
-    ConfigFile,
-    Jobs,
-    Overrides,
-    Root,
-    load,
-    metrics_text,
-    print_json,
-    print_table,
-)
-from mlcore.errors import MlcoreError
-
-if TYPE_CHECKING:
-    from mlcore.config import Pipeline
-    from mlcore.records.run import RunResult
+from mlcore.cli.command import Invocation
+from mlcore.cli.options import FirstDay, Jobs, LastDay
+from mlcore.cli.text import metrics_text, table_text
+from mlcore.pipeline.commands.backfill import Night, days_between, run_backfill
+from mlcore.records.run import Failure
+from mlcore.registry.history import present_status
+from mlcore.registry.log import Registry
+from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
 def backfill(
-    config: ConfigFile,
-    first: Annotated[str, typer.Option("--from", metavar="YYYY-MM-DD", help="The first day.")],
-    last: Annotated[str, typer.Option("--to", metavar="YYYY-MM-DD", help="The last day, which is included.")],
-    promote: Annotated[bool, typer.Option("--promote", help="Let models that pass go live.")] = False,
+    cli: Invocation,
+    first: FirstDay,
+    last: LastDay,
+    promote: Annotated[bool, Option("--promote", help="Let models that pass go live.")] = False,
     jobs: Jobs = 1,
-    overrides: Overrides = None,
-    root: Root = None,
-    as_json: AsJson = False,
 ) -> None:
     """Retrain for each day of a range. A day that fails does not stop the rest."""
-    from mlcore import api
-
-    settings = load(config, overrides, root)
-    days = api.backfill_days(settings, first, last)
-    outcomes = []
+    days, nights = days_between(cli.config, first, last), []
     # Closed at once after Ctrl-C, which ends the workers.
-    with closing(api.backfill(settings, days, promote, jobs)) as ended:
-        for day, outcome in ended:
-            outcomes.append((day, outcome))
-            if isinstance(outcome, MlcoreError):
-                log.error("%s", outcome)
-            status = "failed" if isinstance(outcome, MlcoreError) else outcome.status
-            log.info("backfill: day %d of %d, %s: %s\n", len(outcomes), len(days), day, status)
-    _print_backfill(settings, outcomes, as_json)
-    raise typer.Exit(min((each.exit_status for _, each in outcomes if isinstance(each, MlcoreError)), default=0))
+    with closing(run_backfill(cli.config, days, promote, jobs)) as ended:
+        for night in ended:
+            nights.append(night)
+            if isinstance(night.outcome, Failure):
+                log.error("%s", night.outcome.message)
+            status = getattr(night.outcome, "status", "failed")
+            log.info("backfill: day %d of %d, %s: %s\n", len(nights), len(days), night.day, status)
+    _show_nights(cli, nights)
+    raise Exit(min((each.outcome.exit_status for each in nights if isinstance(each.outcome, Failure)), default=0))
 
 
-def _print_backfill(
-    config: "Pipeline", outcomes: list[tuple[dt.date, "RunResult | MlcoreError"]], as_json: bool
-) -> None:
+def _show_nights(cli: Invocation, nights: list[Night]) -> None:
     """Each day's status is the present one: a later day may have replaced its model."""
-    from mlcore.registry.history import present_status
-    from mlcore.registry.log import Registry
-    from mlcore.storage.workspace import Workspace
-
-    state, summary, rows = Registry(Workspace.of(config)).state(), [], []
-    for day, outcome in outcomes:
-        if isinstance(outcome, MlcoreError):
-            summary.append({"date": day, "status": "failed", "reason": str(outcome)})
-            rows.append([day, "failed", None, str(outcome).splitlines()[0]])
+    state, summary, rows = Registry(Workspace.of(cli.config)).state(), [], []
+    for day, outcome in ((each.day, each.outcome) for each in nights if each.outcome):
+        if isinstance(outcome, Failure):
+            summary.append({"date": day, "status": "failed", "reason": outcome.message})
+            rows.append([day, "failed", None, outcome.message.splitlines()[0]])
             continue
         status = outcome.status if outcome.status == "skipped" else state.status(outcome.version)
         summary.append({**dict(outcome), "status": status})
         shown = status if status == "skipped" else present_status(state, outcome.version)
         rows.append([day, shown, outcome.version, metrics_text(outcome.metrics)])
-    if as_json:
-        print_json(summary)
-    else:
-        print_table(["date", "status", "version", "result"], rows)
+    cli.show(summary, table_text(["date", "status", "version", "result"], rows))

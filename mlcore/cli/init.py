@@ -5,43 +5,33 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from mlcore.cli.options import print_fields
+from mlcore.cli.text import fields_text
 from mlcore.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new project's folder.", show_default=False)],
-    example: Annotated[
-        str | None, typer.Option("--example", metavar="NAME", help="Write this example. Default: flights.")
-    ] = None,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The new project's folder.", show_default=False)],
+    example: Annotated[str | None, Option(metavar="NAME", help="Write this example. Default: flights.")] = None,
     data: Annotated[
-        str | None, typer.Option("--data", metavar="PATH", help="Draft a pipeline for this file, folder or pattern.")
+        str | None, Option(metavar="PATH", help="Draft a pipeline for this file, folder or pattern.")
     ] = None,
-    label: Annotated[str | None, typer.Option("--label", metavar="COLUMN", help="The column to predict.")] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
     task: Annotated[
-        str | None,
-        typer.Option("--task", metavar="forecast", help="Draft a forecast. Other tasks follow from the label."),
+        str | None, Option(metavar="forecast", help="Draft a forecast. Other tasks follow from the label.")
     ] = None,
-    horizon: Annotated[
-        int | None, typer.Option("--horizon", metavar="STEPS", min=1, help="Draft a forecast of this many steps.")
-    ] = None,
+    horizon: Annotated[int | None, Option(metavar="STEPS", min=1, help="Draft a forecast of this many steps.")] = None,
     query: Annotated[
-        str | None, typer.Option("--query", metavar="SQL", help="Draft a pipeline for this query, with :date in it.")
+        str | None, Option(metavar="SQL", help="Draft a pipeline for this query, with :date in it.")
     ] = None,
-    connection: Annotated[
-        str | None, typer.Option("--connection", metavar="ID|URL", help="The database of that query.")
-    ] = None,
+    connection: Annotated[str | None, Option(metavar="ID|URL", help="The database of that query.")] = None,
     date: Annotated[
-        str | None,
-        typer.Option("--date", metavar="YYYY-MM-DD", help="Sample the query up to this day. Default: yesterday."),
+        str | None, Option(metavar="YYYY-MM-DD", help="Sample the query up to this day. Default: yesterday.")
     ] = None,
-    encoding: Annotated[
-        str | None, typer.Option("--encoding", metavar="NAME", help="Of files that are not UTF-8, such as cp1252.")
-    ] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of files that are not UTF-8, such as cp1252.")] = None,
 ) -> None:
     """Start a project, from an example or from your own data."""
     given = {"example": example, "data": data, "label": label, "query": query, "connection": connection}
@@ -70,10 +60,5 @@ def init(
         for warning in draft.warnings:
             log.warning("warning: %s", warning)
         options = ["--date", str(draft.last_day)] if draft.last_day else []
-    print_fields(
-        {
-            "pipeline": pipeline,
-            "DAG": pipeline.with_name("dag.py"),
-            "next": shlex.join(["mlcore", "run", str(pipeline), *options]),
-        }
-    )
+    command = shlex.join(["mlcore", "run", str(pipeline), *options])
+    print(fields_text({"pipeline": pipeline, "DAG": pipeline.with_name("dag.py"), "next": command}))

@@ -5,11 +5,11 @@ import sys
 from collections import Counter
 from typing import Annotated, Any
 
-import typer
-import yaml
 from rich.filesize import decimal
+from typer import Option
 
-from mlcore.cli.options import AsJson, ConfigFile, Overrides, Root, load, metrics_text, print_json, print_table
+from mlcore.cli.command import Invocation
+from mlcore.cli.text import metrics_text, table_text, yaml_text
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.versions import described
@@ -21,37 +21,27 @@ from mlcore.storage.workspace import Workspace
 
 
 def versions(
-    config: ConfigFile,
-    version: Annotated[int | None, typer.Option(help="Show this version in full, with its data and settings.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List removed versions too.")] = False,
-    overrides: Overrides = None,
-    root: Root = None,
-    as_json: AsJson = False,
+    cli: Invocation,
+    version: Annotated[int | None, Option(help="Show this version in full, with its data and settings.")] = None,
+    everything: Annotated[bool, Option("--all", help="List removed versions too.")] = False,
 ) -> None:
     """List the versions, newest first."""
-
-    settings = load(config, overrides, root)
-    workspace = Workspace.of(settings)
+    workspace = Workspace.of(cli.config)
     state = Registry(workspace).state()
-    for name in targets_behind(settings, Registry(workspace), state):
+    for name in targets_behind(cli.config, Registry(workspace), state):
         print(f"{name} may not serve version {state.live} yet. Repeat the run or the rollback.", file=sys.stderr)
-    numbers = sorted(state.versions.keys() - (set() if everything else state.removed), reverse=True)
-    if version is not None:
-        if version not in state.versions:
-            raise ConfigError(f"There is no version {version}. Leave out --version to list them.")
+    if version is None:
+        numbers = sorted(state.versions.keys() - (set() if everything else state.removed), reverse=True)
+        # Each description reads a plan, which the table does not need.
+        listed = [described(workspace, state, number) for number in numbers if cli.as_json]
+        header = ["version", "date", "status", "metrics", "data", "baseline", "notes"]
+        table = table_text(header, (_row(state, number) for number in numbers))
+        cli.show(listed, table or f"There are no versions in {workspace.home}. `mlcore run` makes one.")
+    elif version in state.versions:
         shown = described(workspace, state, version)
-        if as_json:
-            print_json(shown)
-        else:
-            print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=10_000), end="")
-    elif as_json:
-        print_json([described(workspace, state, number) for number in numbers])
-    elif numbers:
-        print_table(
-            ["version", "date", "status", "metrics", "data", "baseline", "notes"], [_row(state, n) for n in numbers]
-        )
+        cli.show(shown, yaml_text(shown, width=10_000))
     else:
-        print(f"There are no versions in {workspace.home}. `mlcore run` makes one.")
+        raise ConfigError(f"There is no version {version}. Leave out --version to list them.")
 
 
 def _row(state: State, number: int) -> list[Any]:
@@ -76,50 +66,41 @@ def _row(state: State, number: int) -> list[Any]:
 
 
 def gc(
-    config: ConfigFile,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
-    overrides: Overrides = None,
-    root: Root = None,
-    as_json: AsJson = False,
+    cli: Invocation,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would go, and remove nothing.")] = False,
 ) -> None:
     """Remove old versions, runs and work files, by the `retention` settings."""
-
-    done = collect(load(config, overrides, root), dry_run)
-    if as_json:
-        print_json(done)
-        return
-    if dry_run and done.removals:
-        print_table(["kind", "size", "path"], [(each.kind, decimal(each.size), each.path) for each in done.removals])
+    done = collect(cli.config, dry_run)
+    rows = [(each.kind, decimal(each.size), each.path) for each in done.removals if dry_run]
     counts = Counter(each.kind for each in done.removals if each.kind != "version")
     parts = [f"versions {', '.join(map(str, done.versions))}"] if done.versions else []
     parts += [f"{kind}: {count}" for kind, count in counts.items()]
-    verb = "Would free" if dry_run else "Freed"
-    print(f"{verb} {decimal(done.size)} ({'; '.join(parts)})." if parts else "Nothing to remove.")
+    total = f"{'Would free' if dry_run else 'Freed'} {decimal(done.size)} ({'; '.join(parts)})."
+    cli.show(done, table_text(["kind", "size", "path"], rows), total if parts else "Nothing to remove.")
 
 
-def stale(config: ConfigFile, overrides: Overrides = None, root: Root = None, as_json: AsJson = False) -> None:
+def stale(cli: Invocation) -> None:
     """List the versions built on files that have changed since, and print the backfills that rebuild them."""
-    found = find_stale(load(config, overrides, root))
-    options = [*(["--root", root] if root else []), *(word for each in overrides or [] for word in ("--set", each))]
-    commands = [shlex.join(["mlcore", "backfill", str(config), *_range(each), *options]) for each in found.backfills]
-    first = found.replace_live_from
-    rerun = shlex.join(["mlcore", "run", str(config), "--date", str(first), *options]) if first else None
-    if as_json:
-        print_json({**found.model_dump(mode="json"), "commands": [*commands, rerun] if rerun else commands})
-        return
-    if not found.stale:
-        print("No version is stale.")
-        return
+    found = find_stale(cli.config)
+    commands = [_command_line(cli, "backfill", *_range(each)) for each in found.backfills]
     rows = [(each.version, each.date, each.status, _cause(each)) for each in found.stale]
-    print_table(["version", "date", "status", "changed"], rows)
+    lines = [table_text(["version", "date", "status", "changed"], rows) or "No version is stale."]
     if commands:
-        print("\nTo rebuild them:", *commands, sep="\n  ")
-    if rerun:
-        print(
+        lines += ["\nTo rebuild them:", *(f"  {each}" for each in commands)]
+    if first := found.replace_live_from:
+        commands.append(_command_line(cli, "run", "--date", str(first)))
+        lines.append(
             f"\nA version of {first} was live before a rollback, so no earlier date can replace the live version.\n"
-            f"The next night that passes the gate will. To replace it sooner:\n  {rerun}\n"
+            f"The next night that passes the gate will. To replace it sooner:\n  {commands[-1]}\n"
             "If that arrives at the withdrawn model again, add `--set train.seed=N` with another seed."
         )
+    cli.show({**found.model_dump(mode="json"), "commands": commands}, *lines)
+
+
+def _command_line(cli: Invocation, name: str, *words: str) -> str:
+    """Another command, on the same settings and store."""
+    changes = [word for each in cli.overrides or [] for word in ("--set", each)]
+    return shlex.join(["mlcore", name, str(cli.file), *words, *(["--root", cli.root] if cli.root else []), *changes])
 
 
 def _cause(version: StaleVersion) -> str:

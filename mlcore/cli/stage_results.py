@@ -1,36 +1,59 @@
-"""What the command for one stage prints."""
+"""What `mlcore run`, and the command for one stage, print."""
 
 from typing import Any
 
 import typer
 
-from mlcore.cli.options import metrics_text, print_fields, print_json, print_table
+from mlcore.cli.command import Invocation
+from mlcore.cli.text import fields_text, metrics_text, table_text
 from mlcore.errors import REJECTED_EXIT_STATUS
+from mlcore.evaluation.wording import rows_text
 from mlcore.records.data import last_day_of
 from mlcore.records.evaluation import Evaluation
+from mlcore.records.run import RunResult
 from mlcore.records.training import Exported, Refitted, Selected, Trained, Transformed, Tuned
 from mlcore.records.validation import Validated
 from mlcore.registry.candidate import served_output
 from mlcore.runs.run import Run
 
 
-def stage_result(run: Run, stage: str, as_json: bool) -> None:
+def show_stage(cli: Invocation, run: Run, stage: str) -> None:
+    if result := run.result():
+        _show_result(cli, result)
+        return
     record = run.stage(stage)
     if record is None:  # A training worker other than the chief, or a refit that was not due.
         return
     fields = {"date": run.plan.date, "run_id": run.plan.run_id, "cached": record.cached, **_fields(run, stage)}
-    if as_json:
-        print_json(fields)
-    else:
-        checkpoints, trials = fields.pop("checkpoints", []), fields.pop("trials", [])
-        print_fields({name.replace("_", " "): _text(name, value) for name, value in fields.items()})
-        if checkpoints:
-            rows = ([each.step, f"{each.epoch:.1f}", metrics_text(each.scores)] for each in checkpoints)
-            print_table(["step", "epoch", "eval scores"], rows)
-        if trials:
-            scores = ["none" if each.score is None else f"{each.score:.4g}" for each in trials]
-            print_table(["score", "trial"], zip(scores, (_text("trial", each.values) for each in trials), strict=True))
+    tables = {name: fields.get(name, []) for name in ("checkpoints", "trials")}
+    lines = {name.replace("_", " "): _text(name, value) for name, value in fields.items() if name not in tables}
+    checkpoints = ([each.step, f"{each.epoch:.1f}", metrics_text(each.scores)] for each in tables["checkpoints"])
+    trials = (
+        ["none" if each.score is None else f"{each.score:.4g}", _text("", each.values)] for each in tables["trials"]
+    )
+    cli.show(
+        fields,
+        fields_text(lines),
+        table_text(["step", "epoch", "eval scores"], checkpoints),
+        table_text(["score", "trial"], trials),
+    )
     if fields.get("passed") is False:
+        raise typer.Exit(REJECTED_EXIT_STATUS)
+
+
+def _show_result(cli: Invocation, result: RunResult) -> None:
+    fields = {
+        "version": f"{result.version} ({result.status})",
+        "reason": result.reason,
+        "metrics": metrics_text(result.metrics),
+        "rows": rows_text(result.rows) if result.rows else None,
+        "trained through": result.trained_through,
+        "left out": ", ".join(map(str, result.left_out)) or None,
+        "model": result.model_path,
+        "report": result.report_path,
+    }
+    cli.show(result, fields_text(fields))
+    if result.status == "rejected":
         raise typer.Exit(REJECTED_EXIT_STATUS)
 
 

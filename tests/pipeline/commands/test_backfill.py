@@ -10,7 +10,6 @@ import time
 import psutil
 import pytest
 
-from mlcore import api
 from mlcore.config import load_config
 from mlcore.pipeline.commands.backfill import run_days
 from mlcore.pipeline.commands.backfill.workers import workers_for
@@ -106,5 +105,5 @@ def test_two_jobs_can_be_interrupted_and_then_record_what_one_does(tmp_path):
     assert [day["status"] == "failed" for day in json.loads(done.stdout)] == [False, True, False, False]
     assert done.stderr.count("train: done") == 3
     single = load_config(file, root=tmp_path / "single")
-    list(api.backfill(single, DAYS, promote=True))
+    list(run_days(single, DAYS, promote=True))
     assert recorded(load_config(file)) == recorded(single)

@@ -63,10 +63,12 @@ def test_a_version_is_scored_on_its_splits_and_on_named_sets(mlcore, run):
     assert scores["sets"]["flipped"]["metrics"]["auc"] == pytest.approx(1 - run.result().metrics["auc"])
 
 
-def test_a_version_is_scored_on_another_date_with_a_warning_of_rows_that_it_has_seen(mlcore, caplog):
+def test_a_version_is_scored_on_another_date_with_rows_that_it_has_seen_only_on_request(mlcore, caplog):
     scores = mlcore("score", "--date", days_ago(2), "--on", "test")
     assert (scores["date"], list(scores["sets"])) == (str(days_ago(2)), ["test"])
     assert "may have trained on 200" in caplog.text
+    with pytest.raises(ConfigError, match="would score too well"):
+        mlcore("score", "--date", days_ago(2))
 
 
 def test_a_checkpoint_of_the_newest_training_scores_as_it_did_in_training(mlcore, project, run):

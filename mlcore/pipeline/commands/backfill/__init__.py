@@ -12,11 +12,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from mlcore.config import Pipeline
+from mlcore.data.sources.connections import connection_variables
 from mlcore.data.sources.partitions import refresh_window
 from mlcore.errors import ConfigError, MlcoreError
-from mlcore.pipeline.commands.backfill.workers import Workers
+from mlcore.pipeline.commands.backfill.workers import Workers, workers_for
 from mlcore.pipeline.stages.decide import may_skip
-from mlcore.pipeline.stages.plan import draft_plan, plan
+from mlcore.pipeline.stages.plan import draft_plan, plan, resolve_date
 from mlcore.pipeline.stages.runner import run_monitor, run_night, run_stage
 from mlcore.pipeline.stages.table import STAGES, stages_before
 from mlcore.records.run import Failure, RunResult, StageRecord
@@ -84,6 +85,20 @@ class _Range:
         except MlcoreError as error:
             outcome = Failure.of(error)
         return Night(day, outcome, run.stages() if run else {})
+
+
+def days_between(config: Pipeline, first: dt.date | str, last: dt.date | str) -> list[dt.date]:
+    start, end = resolve_date(config, first), resolve_date(config, last)
+    if start > end:
+        raise ConfigError(f"The range starts on {start}, after its end on {end}. Swap the two dates.")
+    return [start + dt.timedelta(days=offset) for offset in range((end - start).days + 1)]
+
+
+def run_backfill(
+    config: Pipeline, days: Sequence[dt.date], promote: bool, jobs: int = 1
+) -> Generator[Night, None, None]:
+    with workers_for(jobs, connection_variables(config)) as workers:
+        yield from run_days(config, days, promote, workers)
 
 
 def run_days(
