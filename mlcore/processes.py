@@ -106,8 +106,12 @@ class Process:
     def describe_ending(self) -> str:
         """How the command ended, as the rest of a sentence."""
         status = self._child.returncode
-        last = f" Its last line: {self.last_line}" if status > 0 and self.last_line else ""
-        return f"{describe_exit(status)}.{last}"
+        if status >= 0:
+            last = f" Its last line: {self.last_line}" if self.last_line else ""
+            return f"ended with exit status {status}.{last}"
+        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+        hint = ", as happens when memory runs out" if name == "SIGKILL" else ""
+        return f"was killed by {name}{hint}."
 
     def cancel(self) -> None:
         """End the command if it still runs. Safe in a signal handler, from another thread, and more than once."""
@@ -137,14 +141,6 @@ class Process:
             text = line.decode(errors="replace").rstrip("\r")
             self.last_line = text.strip() or self.last_line
             self.on_line(text)
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"ended with exit status {status}"
-    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-    hint = ", as happens when memory runs out" if name == "SIGKILL" else ""
-    return f"was killed by {name}{hint}"
 
 
 class Interpreter:

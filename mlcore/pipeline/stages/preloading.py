@@ -7,20 +7,18 @@ itself, so no state passes from one to the next. Linux only. Imports nothing but
 
 import hashlib
 import importlib
-import json
+import multiprocessing
 import os
-import select
 import signal
 import socket
 import struct
 import subprocess
 import sys
-import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 from mlcore.environment import exit_process, heavy_imports, set_up_process
 
@@ -28,7 +26,6 @@ SCOPE = "MLCORE_PRELOAD"
 """The variable that names the stages which may share a server. Unset or empty, each imports for itself."""
 IDLE_SECONDS = 15
 _POLL_SECONDS = 0.02
-_NUMBER = struct.Struct("i")
 _STREAMS = [0, 1, 2]
 _HEAVY_MODULES = (
     "mlcore.data.ingest.parsing",
@@ -75,28 +72,24 @@ def start_server(address: str) -> None:
 
 def hand_over(address: str, *, is_last: bool) -> None:
     """Have the server run this process's stage, and end as that ends. Returns if no server takes it."""
-    with socket.socket(socket.AF_UNIX) as server:
-        try:
-            server.connect(address)
-            if not _is_same_user(server):
+    try:
+        with socket.socket(socket.AF_UNIX) as peer:
+            peer.connect(address)
+            if not _is_same_user(peer):
                 return
-            socket.send_fds(server, [b"!"], _STREAMS)
-            server.sendall(json.dumps([sys.argv, dict(os.environ), is_last]).encode() + b"\n")
-            stage = _number_from(server)
-        except (ConnectionError, EOFError):
-            return
-
-        def pass_on(number: int, _: object = None) -> None:
-            with suppress(ProcessLookupError):
-                os.killpg(stage, number)
-
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, pass_on)
-        try:
-            status = _number_from(server)
-        except (ConnectionError, EOFError):  # The server was killed, so nobody would see the stage's end.
-            pass_on(signal.SIGKILL)
-            status = -signal.SIGKILL
+            socket.send_fds(peer, [b"!"], _STREAMS)
+            server = Connection(peer.detach())
+        server.send((sys.argv, dict(os.environ), is_last))
+        stage = server.recv()
+    except (ConnectionError, EOFError):
+        return
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: _signal_group(stage, number))
+    try:
+        status = server.recv()
+    except (ConnectionError, EOFError):  # The server was killed, so nobody would see the stage's end.
+        _signal_group(stage, signal.SIGKILL)
+        status = -signal.SIGKILL
     if status < 0:
         if status != -signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
@@ -106,57 +99,39 @@ def hand_over(address: str, *, is_last: bool) -> None:
 
 def serve(listener: socket.socket, main: Callable[[], None]) -> None:
     """Until the run's last stage has begun, a stage has failed, or none has come for IDLE_SECONDS."""
-    stages: dict[int, socket.socket] = {}
-    is_open, busy = True, time.monotonic()
-    while stages or (is_open and time.monotonic() < busy + IDLE_SECONDS):
-        ready, _, _ = select.select([*stages.values(), *[listener] * is_open], [], [], _POLL_SECONDS)
-        for stage, client in list(stages.items()):
-            busy = time.monotonic()
+    stages: dict[Connection, Any] = {}
+    is_open = True
+    while stages or (is_open and wait([listener], IDLE_SECONDS)):
+        ready = wait([*stages, *[listener] * is_open], _POLL_SECONDS)
+        for client, stage in list(stages.items()):
             if client in ready:  # A client sends nothing after its request, so it is gone.
-                os.killpg(stage, signal.SIGKILL)
-            ended, status = os.waitpid(stage, os.WNOHANG)
-            if ended:
-                with stages.pop(stage), suppress(ConnectionError):
-                    client.sendall(_NUMBER.pack(os.waitstatus_to_exitcode(status)))
-                is_open &= status == 0
+                _signal_group(stage.pid, signal.SIGKILL)
+            if not stage.is_alive():
+                with client, suppress(ConnectionError):
+                    client.send(stages.pop(client).exitcode)
+                is_open &= stage.exitcode == 0
         if is_open and listener in ready:
-            client = listener.accept()[0]
-            if not _is_same_user(client):
-                client.close()
-                continue
             try:
-                is_open = not _fork(client, stages, listener, main)
-            except (ConnectionError, ValueError):  # The client was killed while it waited.
+                is_open = _accept(listener, stages, main)
+            except (ConnectionError, EOFError):  # The client was killed while it waited.
                 is_open = False
         if not is_open:
             listener.close()
 
 
-def _fork(
-    client: socket.socket, stages: dict[int, socket.socket], listener: socket.socket, main: Callable[[], None]
-) -> bool:
-    """Start the client's stage and add it to `stages`. Returns whether it is the run's last."""
-    streams = socket.recv_fds(client, 1, len(_STREAMS))[1]
-    with client.makefile() as request:
-        arguments, variables, is_last = json.loads(request.readline())
-    if not (stage := os.fork()):
-        for each in (listener, client, *stages.values()):
-            each.close()
-        _become_stage(streams, arguments, variables, main)
-    os.setpgid(stage, stage)
-    stages[stage] = client
-    for stream in streams:
-        os.close(stream)
-    client.sendall(_NUMBER.pack(stage))
-    return bool(is_last)
+def _accept(listener: socket.socket, stages: dict[Connection, Any], main: Callable[[], None]) -> bool:
+    """Start the next client's stage, and add it to `stages`. Returns whether more stages may follow."""
+    with listener.accept()[0] as peer:
+        if not _is_same_user(peer):
+            return True
+        streams = socket.recv_fds(peer, 1, len(_STREAMS))[1]
+        client = Connection(peer.detach())
+    arguments, variables, is_last = client.recv()
 
-
-def _become_stage(
-    streams: list[int], arguments: list[str], variables: dict[str, str], main: Callable[[], None]
-) -> NoReturn:
-    status = 1
-    try:
+    def become_stage() -> None:
         os.setpgid(0, 0)
+        for each in (listener, *stages):
+            each.close()
         for stream, number in zip(streams, _STREAMS, strict=True):
             os.dup2(stream, number)
             os.close(stream)
@@ -166,20 +141,20 @@ def _become_stage(
         os.environ.update(variables)
         sys.argv = arguments
         main()
-        exit_process(0)
-    except SystemExit as ending:
-        status = int(ending.code or 0)
-    except Exception:
-        traceback.print_exc()
-    finally:
-        os._exit(status)
+
+    stage: Any = multiprocessing.get_context("fork").Process(target=become_stage)
+    stages[client] = stage
+    stage.start()
+    os.setpgid(stage.pid, stage.pid)
+    for stream in streams:
+        os.close(stream)
+    client.send(stage.pid)
+    return not is_last
 
 
-def _number_from(server: socket.socket) -> int:
-    content = server.recv(_NUMBER.size, socket.MSG_WAITALL)
-    if len(content) < _NUMBER.size:
-        raise EOFError
-    return int(_NUMBER.unpack(content)[0])
+def _signal_group(stage: int, number: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(stage, number)
 
 
 def _is_same_user(peer: socket.socket) -> bool:
