@@ -4,8 +4,23 @@ import copy
 import datetime as dt
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from airflow.sdk.bases.operator import ExecutorSafeguard
+
+from mlcore.pipeline import launchers
+from mlcore.pipeline.stages.runner import run_here
+
+
+def _here_unless_placed(start):
+    """A stage without a place of its own runs in this process, which has TensorFlow already."""
+
+    def started(run, name, **options):
+        if name == "snapshot" or launchers.runs_elsewhere(run.config, name):
+            return start(run, name, **options)
+        return SimpleNamespace(wait=lambda: run_here(run, name))
+
+    return started
 
 
 class DagRun:
@@ -44,7 +59,8 @@ class DagRun:
             task = self.tasks[task_id] = copy.copy(self.dag.get_task(task_id))
             token = ExecutorSafeguard.tracker.set(task)
             try:
-                self.xcom[task_id] = task.execute(context=self.context(task))
+                with patch.object(launchers, "start", _here_unless_placed(launchers.start)):
+                    self.xcom[task_id] = task.execute(context=self.context(task))
             finally:
                 ExecutorSafeguard.tracker.reset(token)
         return self.xcom[task_ids[-1]]
