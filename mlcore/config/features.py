@@ -114,7 +114,8 @@ class Feature(Section):
     vocabulary: Address | None = None
     """A UTF-8 file with one value or token on each line, used in place of the values found in the data."""
     max_tokens: PositiveInt | None = None
-    """Tokens read from the start of a text, or the most frequent of a row's tags. Default: 128."""
+    """Tokens read from the start of a text, or the most frequent of a row's tags. Default: for text, enough for
+    nearly all; for tags, 128."""
     is_list: bool | None = Field(default=None, alias="list")
     """For a category: each row holds any number of them. That is the same as `type: tags`."""
     delimiter: Annotated[str, Field(min_length=1)] | None = None

@@ -27,7 +27,7 @@ class InputProfile(Record):
     prefix: str = ""
     """Of a category: the asset that lists its known values, and what their lines start with."""
     known: list[str] = []
-    """Its known values, where it has no such asset."""
+    """Its known values, where it has no such asset or fills unknown ones."""
     unknown_share: float = 0.0
     stand_ins: list[int | float | str] = []
     """STAND_INS values spread evenly over the ranks. For an array, the mean of each element."""

@@ -31,6 +31,12 @@ def test_series_that_share_a_key_stop_the_run_and_later_corrections_do_not(tmp_p
     assert census(Parsed(tmp_path, counting(range(29)), corrected))[1] == 29
 
 
+def test_one_key_that_hides_two_series_stops_however_many_are_sound(tmp_path):
+    rows = pd.concat([*(counting(range(30), f"s{s}") for s in range(20)), counting(range(30), "s0", 500)])
+    with pytest.raises(DataError, match="30 of 630 rows have the same 'shop'"):
+        census(Parsed(tmp_path, rows.reset_index(drop=True)))
+
+
 def test_predict_names_the_column_that_the_key_lacks(tmp_path):
     with pytest.raises(DataError, match=r'Set `forecast.series_key: \["shop", "item"\]`'):
         last_value_forecast(tmp_path, items())

@@ -18,6 +18,7 @@ from mlcore.records.data import Windowing
 ABSENT = -1
 _NAMED_SERIES = 10
 _SEASONS_SEARCHED = 4
+_FEWEST_CONFLICTS = 10
 # A series' own step is read from so many of its newest intervals.
 _FEWEST_INTERVALS, _MOST_INTERVALS = 2, 6
 # Wide enough for February to pass as a month.
@@ -51,9 +52,12 @@ class Timeline:
         is_off_step = (own_steps < 1) | ((own_steps > 1) & (not windowing.absent_is_zero))
         self.off_step = is_off_step[series[kept]]
         """For each row, whether its series has a step of its own, as weekly totals have among daily ones."""
-        differs &= ~is_off_step[series[self._order]]
-        self.conflicts = int(np.count_nonzero(differs & (days[self._order] == days[winners])))
+        differs &= (days[self._order] == days[winners]) & ~is_off_step[series[self._order]]
+        self.conflicts = int(np.count_nonzero(differs))
         """Rows that gave way to one with other labels, though it came on the same day and so is no correction."""
+        conflicts = np.bincount(series[self._order], differs)
+        self.mixed = int(np.count_nonzero(conflicts >= np.maximum(_FEWEST_CONFLICTS, np.bincount(series[kept]) / 2)))
+        """Series that have such a row on most of their steps, and so are really several."""
         self.series, self.times = series[kept], times[kept]
         self.places = places[kept]
         """Ascending. Within a series, the difference of two is a number of steps."""

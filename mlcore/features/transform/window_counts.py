@@ -33,7 +33,7 @@ def take_census(
         off_step += names if group.split == "test" else []
     # The test split reads every row, as history.
     total = counts["test"]
-    check_conflicts(total["conflicts"], total["labelled"] + total["duplicates"], windowing)
+    check_conflicts(total["conflicts"], total["mixed"], total["labelled"] + total["duplicates"], windowing)
     remarks = {
         "duplicates": "Rows that repeat a step of their series, and gave way to a later row: {:,}."
         + ("" if windowing.series_key else " If they belong to different series, set forecast.series_key."),
@@ -76,6 +76,7 @@ def _count(group: Windows) -> tuple[dict[str, int], list[str]]:
         "series": series,
         "duplicates": timeline.duplicates,
         "conflicts": timeline.conflicts,
+        "mixed": timeline.mixed,
         "labelled": len(timeline.labelled),
         "unlabelled": timeline.table.num_rows - len(timeline.labelled),
         "short_gaps": np.count_nonzero((gaps > 0) & (gaps <= longest)),

@@ -103,7 +103,7 @@ class SeriesInput:
     def _timeline(self, parts: list[Path]) -> Timeline:
         windowing = self.windowing.model_copy(update={"timezone": self.clock})
         tables: list[pa.Table] = []
-        conflicts = duplicates = rows = fresh = 0
+        conflicts = mixed = duplicates = rows = fresh = 0
         off_step: set[int] = set()
         for path in parts:
             with pa.OSFile(str(path)) as file:
@@ -113,10 +113,11 @@ class SeriesInput:
             if fresh >= _ROWS_HELD or path == parts[-1]:
                 timeline = Timeline(pa.concat_tables(tables), windowing)
                 conflicts, duplicates = conflicts + timeline.conflicts, duplicates + timeline.duplicates
+                mixed += timeline.mixed
                 off_step.update(timeline.table[_SERIES].to_numpy()[timeline.first_rows(timeline.off_step)].tolist())
                 tables, fresh = [_last_steps(timeline)], 0
         try:
-            check_conflicts(conflicts, rows, windowing)
+            check_conflicts(conflicts, mixed, rows, windowing)
         except MixedSeries as error:
             raise with_likely_key(error, self._files, self._settings, windowing.keys) from None
         if windowing.absent_is_zero:
