@@ -32,8 +32,8 @@ import numpy as np
 import mlcore
 from mlcore.pipeline.commands import gc, rollback
 from mlcore.pipeline.stages.preloading import import_libraries
+from mlcore.pipeline.targets import targets_behind
 from mlcore.registry.log import Registry
-from mlcore.registry.targets import targets_behind
 from mlcore.storage.workspace import Workspace
 from tests.registry.targets.mlflow_server import running_mlflow
 

@@ -13,10 +13,10 @@ from mlcore.cli.text import metrics_text, table_text, yaml_text
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.versions import described
+from mlcore.pipeline.targets import targets_behind
 from mlcore.registry.log import Registry
 from mlcore.registry.stale import Backfill, StaleVersion, find_stale
 from mlcore.registry.state import State
-from mlcore.registry.targets import targets_behind
 from mlcore.storage.workspace import Workspace
 
 

@@ -11,7 +11,6 @@ _Stage = Literal["validate", "transform", "tune", "train", "select", "export", "
 STAGE_ORDER: tuple[str, ...] = get_args(_Stage)
 """The stages that follow the plan. The runner, the commands, the DAG and the report all take their order from here."""
 StageName = Literal["default", _Stage, "monitor"]
-STAGES: tuple[str, ...] = get_args(StageName)[1:]
 PLACED_LIKE = {
     "snapshot": "validate",
     "decide": "validate",

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from mlcore.config.base import Address, ModuleReference, Name, Names, Section
 from mlcore.config.card import Card
 from mlcore.config.data import Data, Split
-from mlcore.config.execution import PLACED_LIKE, STAGES, Beam, Placement, StageName
+from mlcore.config.execution import PLACED_LIKE, STAGE_ORDER, Beam, Placement, StageName
 from mlcore.config.features import FeatureSetting
 from mlcore.config.forecast import Forecast
 from mlcore.config.gate import Gate, ThresholdTarget
@@ -234,7 +234,7 @@ class Pipeline(Section):
         for found, message in faults:
             if found:
                 raise ValueError(message)
-        for stage in STAGES if self.stages else ():
+        for stage in (*STAGE_ORDER, "monitor") if self.stages else ():
             if fault := self.placement(stage).launcher_settings.fault(self.root):
                 raise ValueError(f"stages.{stage}: {fault}")
         return self

@@ -38,6 +38,7 @@ from mlcore.records.monitoring import MonitoredDay
 from mlcore.records.registry import Version
 from mlcore.registry.targets.serving_folder import model_location
 from mlcore.runs.run import Run
+from mlcore.runs.standalone import StandaloneRun
 from mlcore.serving.export.client import load_model
 from mlcore.tasks import task_of
 from mlcore.validation.repeats import repeats
@@ -73,12 +74,12 @@ class _Recording:
 class VersionScorer:
     """Rows come from where the pipeline finds them today, and are read into the columns that the version took."""
 
-    def __init__(self, run: Run, version: Version) -> None:
+    def __init__(self, run: StandaloneRun, version: Version) -> None:
         self._present, self._version = run.config, version
         made = Run.open((run.workspace.home / version.run).url)
         config = made.config.model_copy(update={"data": run.config.data, "beam": run.config.beam})
         self._run = Run(made.folder, made.plan.model_copy(update={"config": config}))
-        self._parsing = parse_settings(config, run.plan.code)
+        self._parsing = parse_settings(config, run.request.code)
         self._cache = Cache()
         self._trained_with = made.config.data
 

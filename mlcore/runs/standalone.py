@@ -31,10 +31,6 @@ class StandaloneRun(BaseRun):
         return self.request.config
 
     @property
-    def plan(self) -> StepRequest:
-        return self.request
-
-    @property
     def date(self) -> dt.date:
         return self.request.date
 

@@ -10,11 +10,11 @@ from mlcore.errors import DataError
 from mlcore.monitoring.history import History
 from mlcore.pipeline.commands.rollback import rollback
 from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.targets import TARGETS
 from mlcore.records.monitoring import Alert, Monitored, MonitoredDay
 from mlcore.records.registry import LogEntry
 from mlcore.records.run import Failure
 from mlcore.registry.log import Registry
-from mlcore.registry.targets import TARGETS
 from mlcore.runs.lookup import latest_run
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.ui.actions import actions_for

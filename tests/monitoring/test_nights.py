@@ -16,7 +16,7 @@ from mlcore.monitoring.history import History
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_monitor, run_stage
-from mlcore.registry.targets import TARGETS
+from mlcore.pipeline.targets import TARGETS
 from mlcore.storage.workspace import Workspace
 from tests.pipelines import days_ago, sales, write_day, write_project
 from tests.registry.targets import pointer_target

@@ -24,9 +24,9 @@ from mlcore.pipeline.stages import runner
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.table import stages_of
+from mlcore.pipeline.targets import TARGETS
 from mlcore.registry.log import Registry
 from mlcore.registry.stale import find_stale
-from mlcore.registry.targets import TARGETS
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 from tests.registry.targets import pointer_target

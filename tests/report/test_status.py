@@ -15,7 +15,7 @@ from mlcore.pipeline.commands.pin import pin
 from mlcore.pipeline.commands.rollback import rollback, undo_rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
-from mlcore.registry.targets import TARGETS
+from mlcore.pipeline.targets import TARGETS
 from mlcore.storage.workspace import Workspace
 from tests.pipelines import days_ago, sales, write_project
 from tests.registry.targets import pointer_target

@@ -8,6 +8,7 @@ from typing import Literal
 
 from mlcore.config import Pipeline
 from mlcore.errors import StorageError
+from mlcore.pipeline.targets import IN_THE_STORE, align_targets
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
 from mlcore.records.training import EXAMPLES, TEACHER_CHECKPOINTS, Selected, Trained, Transformed
@@ -15,7 +16,6 @@ from mlcore.registry.inventory import StoredOutput, stored_outputs, stored_runs
 from mlcore.registry.log import Registry
 from mlcore.registry.retention import Kept, choose
 from mlcore.registry.state import State
-from mlcore.registry.targets import IN_THE_STORE, align_targets
 from mlcore.storage import Location
 from mlcore.storage.outputs import MANIFEST, TRIMMED_MANIFEST, USED
 from mlcore.storage.workspace import Workspace

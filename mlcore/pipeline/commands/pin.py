@@ -5,11 +5,11 @@ import datetime as dt
 from mlcore.config import Pipeline
 from mlcore.environment import user_name
 from mlcore.errors import ConfigError
+from mlcore.pipeline.targets import align_targets
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.registry.targets import align_targets
 from mlcore.storage.workspace import Workspace
 
 

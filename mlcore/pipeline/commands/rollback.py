@@ -7,12 +7,12 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.environment import user_name
 from mlcore.errors import ConfigError
+from mlcore.pipeline.targets import align_targets, targets_behind
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
 from mlcore.registry.log import Registry
 from mlcore.registry.rollback import rolled_back, undone
 from mlcore.registry.state import State
-from mlcore.registry.targets import align_targets, targets_behind
 from mlcore.registry.targets.serving_folder import MARKER, in_serving, model_location
 from mlcore.storage.workspace import Workspace
 

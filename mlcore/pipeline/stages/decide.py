@@ -7,6 +7,7 @@ from mlcore.config import Pipeline
 from mlcore.monitoring.changes import changes_since
 from mlcore.monitoring.history import RECENT_DAYS, History
 from mlcore.monitoring.retraining import Decision, LiveModel, decide
+from mlcore.pipeline.targets import IN_THE_STORE, align_targets, targets_behind
 from mlcore.records.monitoring import MonitoredDay
 from mlcore.records.registry import Version
 from mlcore.records.run import RunResult
@@ -14,7 +15,6 @@ from mlcore.records.validation import Validated
 from mlcore.registry.announcements import promotion_to_report
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.registry.targets import IN_THE_STORE, align_targets, targets_behind
 from mlcore.registry.targets.serving_folder import model_location
 from mlcore.report import write_report
 from mlcore.runs.run import Run

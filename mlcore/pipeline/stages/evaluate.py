@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from mlcore.config.execution import STAGES
 from mlcore.config.gate import ThresholdTarget
 from mlcore.evaluation.metric_names import gate_metric
 from mlcore.evaluation.wording import figure
@@ -177,7 +176,7 @@ def _write_importance(
     """The verdict stands without it, and `mlcore explain` can measure it later."""
     from mlcore.evaluation.importance import Baseline, importance_of
 
-    before = sum(record.seconds for name in STAGES[: STAGES.index("evaluate")] if (record := run.stage(name)))
+    before = sum(record.seconds for name, record in run.stages().items() if name != "evaluate")
     seconds = max(_IMPORTANCE_SHARE * (before + time.perf_counter() - started), _LEAST_IMPORTANCE_SECONDS)
     baseline = Baseline(earlier.version, earlier.load()) if earlier and earlier.load else None
     try:

@@ -1,13 +1,13 @@
 """Records the version and, if it goes live, has every target serve it."""
 
 from mlcore.pipeline.stages.rejudge import bring_verdict_up_to_date
+from mlcore.pipeline.targets import align_targets
 from mlcore.records.registry import LogEntry, Published
 from mlcore.registry.announcements import promotion_to_report
 from mlcore.registry.candidate import candidate, obstacle_for, standing_verdict
 from mlcore.registry.log import Registry
 from mlcore.registry.promotion import entry_for
 from mlcore.registry.state import State
-from mlcore.registry.targets import align_targets
 from mlcore.registry.targets.serving_folder import model_location
 from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output

@@ -9,8 +9,8 @@ from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.accept import accept_day
 from mlcore.pipeline.commands.pin import pin, unpin
 from mlcore.pipeline.commands.rollback import rollback, undo_rollback
+from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
-from mlcore.registry.targets import align_targets
 from mlcore.runs.lookup import plans_in
 from mlcore.runs.run import Run
 from mlcore.storage.workspace import Workspace

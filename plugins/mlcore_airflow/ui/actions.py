@@ -15,8 +15,8 @@ from sqlalchemy import select
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands import pin, rollback
+from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
-from mlcore.registry.targets import align_targets
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.ui.catalog import Listing
 from mlcore_airflow.ui.outcomes import Outcome

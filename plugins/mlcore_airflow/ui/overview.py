@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
 from mlcore.monitoring.history import History
+from mlcore.pipeline.targets import targets_behind
 from mlcore.records.monitoring import Alert, MonitoredDay
 from mlcore.records.registry import Version
 from mlcore.records.validation import Validated
 from mlcore.registry.history import events_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.registry.targets import targets_behind
 from mlcore.runs.lookup import plans_in, run_folder
 from mlcore.runs.run import Run
 from mlcore.storage import Location

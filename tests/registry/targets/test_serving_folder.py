@@ -13,8 +13,8 @@ from mlcore.errors import ConfigError, StorageError
 from mlcore.pipeline.commands import rollback as rollback_module
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
-from mlcore.registry.targets import align_targets
 from mlcore.storage.local import LocalLocation
 from tests.registry.nights import MODEL_FILES, version
 

@@ -5,8 +5,8 @@ import pytest
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.targets import TARGETS, targets_behind
 from mlcore.registry.log import Registry
-from mlcore.registry.targets import TARGETS, targets_behind
 from tests.registry.nights import version
 from tests.registry.targets import pointer_target
 

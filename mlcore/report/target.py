@@ -1,4 +1,4 @@
-"""The stored reports and model cards, each of which says how its version stands."""
+"""Keeps the stored reports and model cards in line with the registry: each says how its version stands."""
 
 import logging
 
