@@ -253,3 +253,11 @@ def test_a_customers_id_is_drafted_as_the_key_of_the_split(tmp_path, spelled):
     config, _ = drafted(tmp_path, rows, "left")
     assert config.split.key == "customer_id"
     assert list(config.features) == ["a", "b", "c", "spent"]
+
+
+def test_files_in_another_encoding_are_drafted_once_it_is_named(tmp_path):
+    rows = "".join(f"{'Köln' if row % 3 else 'Oslo'},{row % 7},{row % 2}\n" for row in range(60))
+    path = str(saved(tmp_path, f"city,x,y\n{rows}".encode("cp1252")))
+    with pytest.raises(DataError, match="`--encoding`"):
+        write_draft(path, "y", tmp_path / "new")
+    assert load_config(write_draft(path, "y", tmp_path / "new", encoding="cp1252")[0]).data.csv.encoding == "cp1252"

@@ -130,7 +130,7 @@ class SnapshotSource(Source):
         is_same = self.origin.startswith(before.origin) or before.origin in self._same_data
         if not (is_same and self._snapshots.find(before.digest)):
             return before.model_copy(update={"usable": False})
-        log.info("snapshot: %s has no rows now, so its snapshot of %s stays", day or "the data", before.taken)
+        log.info("snapshot: %s has no rows now, and keeps those read on %s", day or "the data", before.taken)
         return before.model_copy(update={"usable": True, "origin": self.origin})
 
     def _stored(self, day: Day, tables: Iterator["pa.Table"]) -> tuple[Output[Snapshot], list[str]] | None:

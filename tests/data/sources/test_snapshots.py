@@ -10,8 +10,8 @@ from mlcore.config import load_config
 from mlcore.config.schedule import Schedule
 from mlcore.data.sources.databases import database_at
 from mlcore.data.sources.partitions import current_partition
+from mlcore.pipeline.commands.check import dry_run
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.stages.plan import draft_plan
 from tests.data.sources.databases import QUERY, digests, in_sqlite, sqlite_project
 from tests.pipelines import LAST_DAY, days_ago
 
@@ -27,7 +27,7 @@ def file(tmp_path):
 def test_looking_does_not_change_what_a_run_gets(file, tmp_path, change):
     before, config = digests(file), load_config(file)
     in_sqlite(tmp_path, f"{change} and day = '{days_ago(3)}'" if "where" in change else change)
-    draft_plan(config, days_ago(3), looking=True)
+    dry_run(config, days_ago(3))
     seen = current_partition(config, "data", days_ago(3), refresh=True)
     assert (seen.files[0].digest == before[days_ago(3)]) == (change == EXPIRE)
     assert current_partition(config, "data", days_ago(3), looking=True) == seen
@@ -35,7 +35,7 @@ def test_looking_does_not_change_what_a_run_gets(file, tmp_path, change):
 
 
 def test_a_day_that_only_a_look_has_read_is_still_read_by_the_run(file, tmp_path):
-    draft_plan(load_config(file), LAST_DAY, looking=True)
+    dry_run(load_config(file), LAST_DAY)
     in_sqlite(tmp_path, EXPIRE)
     assert list(digests(file)) == [days_ago(2), days_ago(1), LAST_DAY]
     assert current_partition(load_config(file), "data", days_ago(3), looking=True) is None
