@@ -66,7 +66,7 @@ class Predictor(Signature):
             raise DataError(f"The rows lack {', '.join(map(repr, absent))}, which the model needs.")
         if self.spec.call:
             label = self.spec.label
-            shape = [len(label.classes)] if label.classes else label.shape
+            shape = task_of(label).output_shape
             values = self._user_values(self.returned(table)) if table.num_rows else np.zeros([0, *shape], np.float32)
             parts = [task_of(label).named_outputs(tf.constant(values), self.spec.threshold)]
         elif self._cache and self.spec.encoders and table.num_rows:
