@@ -83,11 +83,15 @@ def test_released_models_predict_the_same(seen):
     assert_holds({name: commands.predictions(name) for name in seen["predictions"]}, seen["predictions"])
 
 
-@pytest.mark.parametrize(("name", "date", "options"), [("shop", WITHDRAWN, []), ("by_row", ACCEPTED, ["train.seed=1"])])
-def test_what_a_rollback_withdrew_is_not_served_when_it_is_trained_again(name, date, options):
-    before = served(name)
-    result = command("run", f"{name}.yaml", "--date", date, "--skip-gate", *(f"--set={each}" for each in options))
-    assert (result["status"], served(name)) == ("withdrawn", before)
+def test_what_a_rollback_withdrew_is_not_served_when_it_is_trained_again():
+    result = command("run", "by_row.yaml", "--date", NEXT, "--skip-gate", "--set=train.seed=1")
+    assert (result["status"], served("by_row")) == ("withdrawn", [version_of(FIRST)])
+
+
+@only_the_newest
+def test_a_withdrawn_night_stays_withdrawn_when_it_is_run_again():
+    assert command("run", "shop.yaml", "--date", WITHDRAWN)["status"] == "withdrawn"
+    assert served() == [version_of(FIRST), version_of(SECOND)]
 
 
 @pytest.mark.parametrize(("name", "date"), [("shop", ACCEPTED), ("defaults", SECOND)])
