@@ -16,6 +16,7 @@ import mlcore
 from mlcore.config import Pipeline
 from mlcore.config.loading import with_overrides
 from mlcore.serving.batch import predict_file
+from mlcore.serving.model_choice import choose_model
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def forecasts(name: str, rows: pd.DataFrame, work: Path, overrides: list[str]) -
     parts = []
     for start in sorted(set(future.time))[:: case.horizon]:
         rows[rows.time < start][columns].to_parquet(work / "input.parquet", index=False)
-        predict_file(config, work / "input.parquet", work / "output.parquet", version=result.version)
+        predict_file(config, work / "input.parquet", work / "output.parquet", choose_model(config, result.version))
         parts.append(pd.read_parquet(work / "output.parquet").astype({"time": future.time.dtype}))
     changes = history.groupby("series").value.diff(case.season).abs()
     sizes = history.assign(change=changes).groupby("series").agg(scale=("change", "mean"), level=("value", "mean"))

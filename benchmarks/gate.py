@@ -31,7 +31,7 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Exported
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.tasks.scored import Scored
 
 NUMBERS = ["hour", "sched_dep_time", "sched_arr_time", "distance", "dep_delay"]

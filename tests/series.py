@@ -17,9 +17,9 @@ from mlcore.data.ingest.split_rules import split_rule
 from mlcore.data.ingest.splits import Splits
 from mlcore.records.data import ParsedPartition, Shard
 from mlcore.records.model import InputSpec, LabelSpec, ModelSpec
-from mlcore.serving.anomalies import InputCheck
 from mlcore.serving.batch.forecasts import predict_steps
 from mlcore.serving.batch.inputs import find_input
+from mlcore.serving.batch.job import Job
 from mlcore.serving.batch.shards import Shard as PredictShard
 from mlcore.storage.workspace import Workspace
 
@@ -111,7 +111,7 @@ def last_value_forecast(folder, rows, files=1, shard=None, zoned=False, **change
     def predict(table):
         return {"prediction": lists(table, "sales")[:, -1:, None].repeat(windowing.horizon, axis=1).astype(np.float32)}
 
-    check = InputCheck(spec, parsed.home)
     with mock.patch("mlcore.serving.predictor.load_model", return_value=SimpleNamespace(predict=predict)):
-        _, tables = predict_steps(parsed.config, find_input(str(inputs)), None, spec, PredictShard.parse(shard), check)
-        return pa.concat_tables(table for table, _ in tables).to_pandas().astype({"time": str})
+        job = Job(parsed.config, find_input(str(inputs)), PredictShard.parse(shard), parsed.home, spec)
+        schema, tables = predict_steps(job)
+        return pa.concat_tables([schema.empty_table(), *tables]).to_pandas().astype({"time": str})

@@ -1,14 +1,18 @@
 """`mlcore predict`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from mlcore.cli.command import Invocation
 from mlcore.cli.options import Checkpoint, KeepFormulas, VersionNumber
 from mlcore.cli.text import fields_text
+from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
+from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.pipeline.stages.plan import parse_date
+from mlcore.runs.lookup import latest_run
+from mlcore.serving.model_choice import ChosenModel, choose_model
 
 
 def predict(
@@ -27,19 +31,16 @@ def predict(
     """Add the model's prediction to each row of a file or a query."""
     from mlcore.serving.batch import predict_file
 
-    options: dict[str, Any] = {
-        "version": version,
-        "checkpoint": checkpoint,
-        "shard": shard,
-        "keep_formulas": keep_formulas,
-    }
+    model = _chosen(cli.config, version, checkpoint)
     if input is not None and not (query or date):
-        done = predict_file(cli.config, input, output, **options)
+        done = predict_file(cli.config, input, output, model, shard=shard, keep_formulas=keep_formulas)
     elif input is None and (text := query or (date and cli.config.data.query)):
         from mlcore.serving.batch.unsaved import predict_query
 
+        if shard:
+            raise ConfigError("--shard divides files. A query's rows have no fixed order, so divide them in its SQL.")
         day = parse_date(date) if date else cli.config.schedule.default_date()
-        done = predict_query(cli.config, text, day, output, **options)
+        done = predict_query(cli.config, text, day, output, model, keep_formulas)
     else:
         raise ConfigError("Give either --input FILE, or --query SQL, or a --date for the pipeline's `data.query`.")
     shown = {
@@ -51,3 +52,12 @@ def predict(
         "output": done.output,
     }
     cli.show(done, fields_text(shown))
+
+
+def _chosen(config: Pipeline, version: int | None, checkpoint: int | None) -> ChosenModel:
+    if checkpoint is None:
+        return choose_model(config, version)
+    if version is not None:
+        raise ConfigError("Give either a version or a checkpoint, but not both.")
+    exported = export_checkpoint(latest_run(config, done="train"), checkpoint)
+    return ChosenModel(exported.files / "model", checkpoint=checkpoint)

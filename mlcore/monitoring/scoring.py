@@ -39,7 +39,7 @@ from mlcore.records.registry import Version
 from mlcore.registry.targets.serving_folder import model_location
 from mlcore.runs.run import Run
 from mlcore.runs.standalone import StandaloneRun
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.tasks import task_of
 from mlcore.validation.repeats import repeats
 

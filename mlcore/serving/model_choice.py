@@ -1,5 +1,7 @@
 """Which model a prediction uses."""
 
+from dataclasses import dataclass
+
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
 from mlcore.registry.log import Registry
@@ -8,15 +10,17 @@ from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
 
 
-def choose_model(config: Pipeline, version: int | None, checkpoint: int | None) -> tuple[int | None, Location]:
-    """The version, if it is one, and the SavedModel: by default the live one."""
-    if checkpoint is not None:
-        if version is not None:
-            raise ConfigError("Give either a version or a checkpoint, but not both.")
-        from mlcore.pipeline.stages.export import export_checkpoint
-        from mlcore.runs.lookup import latest_run
+@dataclass(frozen=True)
+class ChosenModel:
+    """A SavedModel, and the version or the step of the checkpoint that it is."""
 
-        return None, export_checkpoint(latest_run(config, done="train"), checkpoint).files / "model"
+    location: Location
+    version: int | None = None
+    checkpoint: int | None = None
+
+
+def choose_model(config: Pipeline, version: int | None = None) -> ChosenModel:
+    """By default the live one."""
     workspace = Workspace.of(config)
     state = Registry(workspace).state()
     kept = sorted(set(state.versions) - state.removed, reverse=True)
@@ -34,4 +38,4 @@ def choose_model(config: Pipeline, version: int | None, checkpoint: int | None) 
         newest = ", ".join(map(str, kept[:5]))
         cure = f"Name a version with --version; the newest are {newest}." if kept else "`mlcore run` trains one."
         raise ConfigError(f"{config.name} has {problem} in {workspace.home}. {cure}")
-    return version, model_location(workspace, state.versions[version])
+    return ChosenModel(model_location(workspace, state.versions[version]), version)

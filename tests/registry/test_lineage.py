@@ -148,11 +148,11 @@ def test_asking_for_a_removed_version_gives_the_run_that_restores_it(nights):
     rollback(nights.config())
     command(nights, "gc", "--set", "retention.days=0")
     with pytest.raises(ConfigError, match="no run restores it"):
-        choose_model(nights.config(), version(4), None)
+        choose_model(nights.config(), version(4))
     with pytest.raises(ConfigError, match=f"Retention removed version {version(1)}.*--date {day(1)} --no-promote"):
-        choose_model(nights.config(), version(1), None)
+        choose_model(nights.config(), version(1))
     nights.run(1, promote=False)
-    assert choose_model(nights.config(), version(1), None)[0] == version(1)
+    assert choose_model(nights.config(), version(1)).version == version(1)
 
 
 def test_a_number_is_refused_as_a_date(nights):

@@ -40,8 +40,12 @@ def project(tmp_path_factory):
 @pytest.fixture
 def predict(project, tmp_path):
     def call(content, input="in.csv", output="out.csv", overrides=(), **options):
-        config = load_config(project[0], overrides)
-        predict_file(config, saved(tmp_path, content, input), tmp_path / output, **options)
+        options |= {"input": saved(tmp_path, content, input), "output": tmp_path / output}
+        arguments = [
+            *(f"--{name}={value}" for name, value in options.items()),
+            *(f"--set={each}" for each in overrides),
+        ]
+        CliRunner().invoke(app, ["predict", str(project[0]), *arguments], catch_exceptions=False)
         return tmp_path / output
 
     return call
@@ -99,7 +103,7 @@ def test_beam_writes_the_same_file(predict, monkeypatch):
     monkeypatch.setattr(limits, "BLOCK_BYTES", 200)
     monkeypatch.setattr(limits, "PIECE_BYTES", 400)
     content = ROWS.to_csv(index=False)
-    on_beam = predict(content, output="beam.csv", overrides={"beam.args": ["--direct_num_workers=1"]})
+    on_beam = predict(content, output="beam.csv", overrides=["beam.args=[--direct_num_workers=1]"])
     assert on_beam.read_text() == predict(content).read_text()
 
 
@@ -111,7 +115,7 @@ def test_input_and_output_may_be_in_a_bucket(project, predict, bucket):  # noqa:
 
 
 def test_the_model_says_which_columns_are_read_not_todays_pipeline_file(predict):
-    output = predict("size,colour\n", overrides={"features.weather": "category", "features.size": "text"})
+    output = predict("size,colour\n", overrides=["features.weather=category", "features.size=text"])
     assert output.read_text() == "size,colour,prediction,probability\n"
     with pytest.raises(DataError, match="lacks 'colour', which the model needs"):
         predict("size\n1\n")

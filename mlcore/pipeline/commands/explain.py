@@ -20,7 +20,7 @@ class Explained(Importance):
 
 def explain(config: Pipeline, number: int | None = None, rows: int | None = None) -> Explained:
     """Of a version, or else the live one: what its run found if that covers every feature, unless `rows` is given."""
-    number, _ = choose_model(config, number, None)
+    number = choose_model(config, number).version
     workspace = Workspace.of(config)
     version = Registry(workspace).state().versions[number or 0]
     evaluated = workspace.outputs("evaluate", Evaluation).find(version.outputs["evaluate"])
@@ -34,7 +34,7 @@ def _measured(workspace: Workspace, version: Version, rows: int | None) -> Impor
     from mlcore.evaluation.importance import USUAL_ROWS, Sample, importance_of
     from mlcore.features.pretrained.embedding import cache_of
     from mlcore.learners.labelled import labelled
-    from mlcore.serving.export.client import load_model
+    from mlcore.serving.predictor import load_model
 
     run = Run.open((workspace.home / version.run).url)
     # The cost grows with the square of the number of features.

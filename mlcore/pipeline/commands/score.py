@@ -122,7 +122,8 @@ def score_model(
         run = latest_run(config, date, done="train")
         model = for_splits = export_checkpoint(run, step).files / "model"
     else:
-        version, model = choose_model(config, version, None)
+        chosen = choose_model(config, version)
+        version, model = chosen.version, chosen.location
         run, for_splits = _run_for(config, version or 0, date, names)
     with eval_sets(config, run, names, ("eval", "test")) as sets:
         models = {name: for_splits if name in SPLITS else model for name in sets.names}

@@ -143,7 +143,7 @@ def _evaluate(
 
 def _load_model(run: Run, location: Location) -> "Model":
     from mlcore.features.pretrained.embedding import cache_of
-    from mlcore.serving.export.client import load_model
+    from mlcore.serving.predictor import load_model
 
     return load_model(location, cache=cache_of(run))
 
@@ -156,13 +156,13 @@ def _with_teacher(
     from mlcore.learners.from_run import selected_model, valid_of
     from mlcore.learners.student.comparison import served, served_teacher
     from mlcore.learners.student.learner import teacher_of
-    from mlcore.serving.export.client import ExportedModel
+    from mlcore.serving.predictor import load_model
 
     model, folder = teacher_of(selected_model(run)), exported.files / "model"
     if not (model and model.exists):
         return evaluation
     teacher = served_teacher(model, valid_of(run), tables, sample.table, cache_of(run))
-    student = served(ExportedModel(exported.value.spec, folder), folder, evaluation.metrics, sample.table)
+    student = served(load_model(folder), folder, evaluation.metrics, sample.table)
     for name, each in (("teacher", teacher), ("student", student)):
         quality = f"{evaluation.metric} {figure(each.metrics.get(evaluation.metric))}"
         speed = f"{each.latency * 1000:.2f} ms for one row, {each.rows_a_second:,.0f} rows a second"

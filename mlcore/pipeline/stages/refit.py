@@ -65,7 +65,7 @@ def fault_of(run: Run, refitted: Location, splits: "Splits | None" = None) -> st
     from mlcore.evaluation.refit_checks import refit_fault
     from mlcore.features.pretrained.embedding import cache_of
     from mlcore.learners.labelled import labelled
-    from mlcore.serving.export.client import load_model
+    from mlcore.serving.predictor import load_model
 
     cache, held_out = cache_of(run), run.output("export", Exported).files / "model"
     training, test = labelled(run, "train", splits), labelled(run, "test", splits)

@@ -1,6 +1,5 @@
 """Makes a forecast of each series in a file of history, one row for each step ahead."""
 
-import itertools
 import logging
 import math
 import tempfile
@@ -10,62 +9,52 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mlcore.config import Pipeline
 from mlcore.config.forecast import quantile_name
 from mlcore.data.ingest.steps import to_clock
 from mlcore.data.ingest.timeline import ABSENT, Timeline, off_step_text, some_series
 from mlcore.errors import DataError
 from mlcore.features.transform.precision import lost_steps
-from mlcore.records.data import SourceFile
 from mlcore.records.model import LabelSpec, ModelSpec
-from mlcore.serving.anomalies import InputCheck
 from mlcore.serving.batch.history import SeriesInput
-from mlcore.serving.batch.rows import ScoredBatch
-from mlcore.serving.batch.shards import Shard
-from mlcore.storage import Location
+from mlcore.serving.batch.job import Job
 
 log = logging.getLogger(__name__)
 _CELLS_A_BATCH = 1_000_000
 
 
-def predict_steps(
-    config: Pipeline, files: list[SourceFile], model: Location, spec: ModelSpec, shard: Shard, check: InputCheck
-) -> tuple[pa.Schema, Iterator[ScoredBatch]]:
-    """Forecast from each series' last label. Returns what `predict_rows` does."""
-    tables = _tables(config, files, model, spec, shard, check)
-    first = next(tables)
-    return first[0].schema, itertools.chain([first], tables)
+def predict_steps(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """Forecast from each series' last label. Returns the output's schema and its batches."""
+    tables = _tables(job)
+    return next(tables).schema, tables
 
 
-def _tables(
-    config: Pipeline, files: list[SourceFile], model: Location, spec: ModelSpec, shard: Shard, check: InputCheck
-) -> Iterator[ScoredBatch]:
+def _tables(job: Job) -> Iterator[pa.Table]:
     """The first table is empty."""
     with tempfile.TemporaryDirectory(prefix="mlcore-") as folder:
-        history = SeriesInput(config, files, spec, Path(folder))
+        spec, history = job.spec, SeriesInput(job, Path(folder))
         windowing, names = history.windowing, [each.name for each in spec.inputs]
         if history.end == np.iinfo(np.int64).min:
             raise DataError(
                 f"The input has no value of {', '.join(map(repr, windowing.labels))}. A forecast continues each "
                 f"series' history, so give its last {windowing.input_window} steps."
             )
-        share, served = shard.range_of(history.series), None
+        share, served = job.shard.range_of(history.series), None
         size = max(1, _CELLS_A_BATCH // sum(math.prod(each.shape) for each in spec.inputs))
         # A shard without a series still needs the columns.
         for timeline, is_wanted in history.groups(share or range(1)):
             if len(timeline.first_rows(timeline.off_step)) == history.series:
                 raise DataError(_off_step(timeline))
             if lost := lost_steps(timeline):
-                check.add_anomaly(lost)
+                job.check.add_anomaly(lost)
             origins, is_wanted = _last_labelled(timeline), is_wanted & bool(share)
             _check_future(timeline, origins, spec)
             if served is None:
                 from mlcore.serving.predictor import load_model
 
-                served = load_model(model)
+                served = load_model(job.model)
                 none = np.zeros((0, *spec.label.shape, len(spec.label.quantiles)), np.float32)
                 columns = _forecast_columns(spec.label, {"prediction": none.sum(axis=3), "quantiles": none})
-                yield _as_rows(history, timeline, origins[:0], columns), history.bad
+                yield _as_rows(history, timeline, origins[:0], columns)
             # Every shard scores the same batches: the last digits of a result can depend on the size of its batch.
             for batch in (origins[start : start + size] for start in range(0, len(origins), size)):
                 if (kept := is_wanted[batch]).any():
@@ -73,9 +62,9 @@ def _tables(
                     if windowing.time_column in inputs:
                         inputs[windowing.time_column] = history.for_model(inputs[windowing.time_column])
                     windows = pa.table(inputs)
-                    check.add(windows.filter(pa.array(kept)))
+                    job.check.add(windows.filter(pa.array(kept)))
                     outputs = {name: each[kept] for name, each in served.predict(windows).items()}
-                    yield _as_rows(history, timeline, batch[kept], _forecast_columns(spec.label, outputs)), []
+                    yield _as_rows(history, timeline, batch[kept], _forecast_columns(spec.label, outputs))
 
 
 def _last_labelled(timeline: Timeline) -> np.ndarray:

@@ -7,18 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mlcore.config import Pipeline
-from mlcore.data.columns.declared import DAY, Column
+from mlcore.data.columns.declared import DAY
 from mlcore.data.ingest.series_keys import MixedSeries, check_conflicts, with_likely_key
 from mlcore.data.ingest.steps import DAY_MICROS, Steps, from_clock, to_clock
 from mlcore.data.ingest.timeline import Timeline, joined_keys, micros_of
 from mlcore.data.ingest.zeros import last_label, zero_rows
 from mlcore.data.readers.reading import read_piece
-from mlcore.data.readers.rows import BadRow, FilePiece
-from mlcore.data.readers.settings import ParseSettings, prediction_settings
-from mlcore.records.data import SourceFile
-from mlcore.records.model import ModelSpec
-from mlcore.serving.batch.inputs import check_bad_rows, check_columns
+from mlcore.data.readers.rows import FilePiece
+from mlcore.serving.batch.inputs import check_columns
+from mlcore.serving.batch.job import Job
 
 _SERIES = "__mlcore_series"
 _ROWS_HELD = 250_000
@@ -27,24 +24,22 @@ _ROWS_HELD = 250_000
 class SeriesInput:
     """The input, read once and sorted into files in `folder`. Series are numbered in the order of their first rows."""
 
-    def __init__(self, config: Pipeline, files: list[SourceFile], spec: ModelSpec, folder: Path) -> None:
-        assert spec.windowing
-        self.windowing, self._folder, self._files = spec.windowing, folder, files
-        self._settings = _settings(config, spec)
-        self.bad: list[BadRow] = []
+    def __init__(self, job: Job, folder: Path) -> None:
+        assert job.spec.windowing
+        self.windowing, self._folder, self._job = job.spec.windowing, folder, job
         self.end = np.iinfo(np.int64).min
         """The time of the last label."""
         self._numbers: dict[str | None, int] = {}
         self._parts: dict[int, list[Path]] = defaultdict(list)
         self._group_size = max(1, _ROWS_HELD // (self.windowing.input_window + self.windowing.horizon))
         # A model that was trained on times without a zone is still asked about the local calendar.
-        zone = config.schedule.timezone if self.windowing.timezone == "UTC" else self.windowing.timezone
+        zone = job.config.schedule.timezone if self.windowing.timezone == "UTC" else self.windowing.timezone
         self.zoned, midnights = False, {"UTC": True, zone: True}
-        for table in self._gathered(config):
+        for table in self._gathered():
             times = micros_of(table[self.windowing.time_column])
             midnights = {name: so and not (to_clock(times, name) % DAY_MICROS).any() for name, so in midnights.items()}
             self.end = max(self.end, last_label(table, self.windowing))
-            self._set_aside(table)
+            self._spill(table)
         daily = self.windowing.step.seconds >= 86_400
         self.zoned &= not (daily and midnights["UTC"])
         self.clock = zone if self.zoned else "UTC"
@@ -70,15 +65,14 @@ class SeriesInput:
         moments = from_clock(times.flatten().cast(pa.int64()).to_numpy(), self.windowing.timezone)
         return pa.FixedSizeListArray.from_arrays(pa.array(moments).cast(times.type.value_type), times.type.list_size)
 
-    def _gathered(self, config: Pipeline) -> Iterator[pa.Table]:
+    def _gathered(self) -> Iterator[pa.Table]:
         waiting: list[pa.Table] = []
-        for number, file in enumerate(self._files):
-            absent = {each.name for each in self._settings.columns}
-            for batch in read_piece(FilePiece(file), self._settings):
+        for number, file in enumerate(self._job.files):
+            absent = {each.name for each in self._job.settings.columns}
+            for batch in read_piece(FilePiece(file), self._job.settings):
                 absent &= set(batch.absent)
                 self.zoned |= batch.zoned
-                self.bad += batch.bad
-                check_bad_rows(self.bad, config.data.max_bad_rows)
+                self._job.set_aside(batch.bad)
                 # A file counts as a day's delivery, so that a later one may correct it.
                 delivery = pa.array(np.full(batch.table.num_rows, number, np.int32)).cast(pa.date32())
                 waiting.append(batch.table.drop([DAY]).append_column(DAY, delivery))
@@ -89,7 +83,7 @@ class SeriesInput:
         if sum(map(len, waiting)):
             yield pa.concat_tables(waiting)
 
-    def _set_aside(self, table: pa.Table) -> None:
+    def _spill(self, table: pa.Table) -> None:
         keys = joined_keys(table, self.windowing.keys) if self.windowing.keys else pa.nulls(len(table), pa.string())
         encoded = keys.dictionary_encode(null_encoding="encode")
         known = [self._numbers.setdefault(key, len(self._numbers)) for key in encoded.dictionary.to_pylist()]
@@ -119,7 +113,7 @@ class SeriesInput:
         try:
             check_conflicts(conflicts, mixed, rows, windowing)
         except MixedSeries as error:
-            raise with_likely_key(error, self._files, self._settings, windowing.keys) from None
+            raise with_likely_key(error, self._job.files, self._job.settings, windowing.keys) from None
         if windowing.absent_is_zero:
             tables.append(zero_rows(Timeline(tables[0], windowing), self.end, windowing.input_window))
         timeline = Timeline(pa.concat_tables(tables), windowing)
@@ -135,16 +129,3 @@ def _last_steps(timeline: Timeline) -> pa.Table:
     last[series[timeline.labelled]] = places[timeline.labelled]
     is_recent = places >= last[series] - windowing.input_window - windowing.max_gap
     return timeline.table.filter(pa.array(is_recent | (np.diff(series, prepend=-1) != 0)))
-
-
-def _settings(config: Pipeline, spec: ModelSpec) -> ParseSettings:
-    windowing = spec.windowing
-    assert windowing
-    columns = {name: Column(name=name, type="number") for name in windowing.labels}
-    columns[windowing.time_column] = Column(name=windowing.time_column, type="timestamp")
-    columns |= {name: Column(name=name, type="category") for name in windowing.keys}
-    for each in spec.inputs:
-        cell = each.shape[len(windowing.shapes[each.name]) :]
-        columns[each.name] = Column(name=each.name, type=each.type, shape=cell or None)
-    timed = {"keeps_source": False, "time_column": windowing.time_column, "requires_time": True}
-    return prediction_settings(config, list(columns.values())).model_copy(update=timed)

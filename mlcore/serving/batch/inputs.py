@@ -60,11 +60,6 @@ def check_columns(file: SourceFile, absent: set[str]) -> None:
         )
 
 
-def check_bad_rows(bad: list[BadRow], allowed: int) -> None:
-    if len(bad) > allowed:
-        raise DataError(f"{bad[0]} There are more such rows than `data.max_bad_rows` allows.")
-
-
 def list_bad_rows(bad: list[BadRow], target: Location) -> None:
     """Call it before the output appears, so that that is never seen without the list of what it leaves out."""
     aside = target.parent / f"{target.name}.bad_rows.jsonl"

@@ -6,7 +6,6 @@ import functools
 import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
@@ -14,13 +13,12 @@ import pyarrow as pa
 from mlcore.config import Pipeline
 from mlcore.data.readers.reading import pieces_of, read_piece
 from mlcore.data.readers.rows import BadRow
-from mlcore.data.readers.settings import ParseSettings
-from mlcore.records.data import SourceFile
-from mlcore.records.model import LabelSpec, ModelSpec
-from mlcore.serving.anomalies import ColumnCounts, InputCheck
+from mlcore.records.model import LabelSpec
+from mlcore.serving.anomalies import ColumnCounts
 from mlcore.serving.batch.inputs import conformed, source_schema
+from mlcore.serving.batch.job import Job
 from mlcore.serving.batch.shards import Portion, Shard
-from mlcore.storage import Location, locate
+from mlcore.storage import locate
 from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
@@ -28,51 +26,33 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-ScoredBatch = tuple[pa.Table, list[BadRow]]
 
 
-@dataclass(frozen=True)
-class _Scoring:
-    """All that a worker needs."""
-
-    model: str
-    settings: ParseSettings
-    kept: pa.Schema
-    written: pa.Schema
-
-
-def predict_rows(
-    config: Pipeline,
-    files: list[SourceFile],
-    settings: ParseSettings,
-    model: Location,
-    spec: ModelSpec,
-    shard: Shard,
-    check: InputCheck,
-) -> tuple[pa.Schema, Iterator[ScoredBatch]]:
-    """The output's schema and its batches, each with the rows that were set aside."""
-    kept = source_schema(files, settings)
-    scoring = _Scoring(model.url, settings, kept, _with_predictions(kept, spec.label))
-    portions = shard.portions([piece for file in files for piece in pieces_of(file, settings)], settings)
-    if config.beam.args:
-        return scoring.written, _on_beam(scoring, portions, config.beam.args, check)
-    return scoring.written, _ahead(_scored(scoring, portions, _load(scoring.model), check))
+def predict_rows(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The output's schema and its batches."""
+    kept = source_schema(job.files, job.settings)
+    written = _with_predictions(kept, job.spec.label)
+    portions = job.shard.portions([each for file in job.files for each in pieces_of(file, job.settings)], job.settings)
+    if job.config.beam.args:
+        return written, _on_beam(job, kept, written, portions)
+    return written, _ahead(_scored(job, kept, written, portions, _load(job.model.url)))
 
 
-def _scored(scoring: _Scoring, portions: list[Portion], model: "Predictor", check: InputCheck) -> Iterator[ScoredBatch]:
+def _scored(
+    job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Portion], model: "Predictor"
+) -> Iterator[pa.Table]:
     for portion in portions:
         position = 0
-        for batch in _ahead(read_piece(portion.piece, scoring.settings)):
+        for batch in _ahead(read_piece(portion.piece, job.settings)):
             assert batch.source is not None
+            job.set_aside(batch.bad if portion.first <= position < portion.stop else [])
             count = batch.table.num_rows
             first, stop = max(portion.first - position, 0), int(min(portion.stop - position, count))
-            table = scoring.written.empty_table()
             if first < stop:
-                check.add(batch.table[first:stop])
+                job.check.add(batch.table[first:stop])
                 # Always the whole batch: the last digits of a result can depend on the size of its batch.
-                added = task_of(model.spec.label).columns(model.predict(batch.table))
-                table = pa.table([*conformed(batch.source, scoring.kept), *added], schema=scoring.written)[first:stop]
-            yield table, batch.bad if portion.first <= position < portion.stop else []
+                added = task_of(job.spec.label).columns(model.predict(batch.table))
+                yield pa.table([*conformed(batch.source, kept), *added], schema=written)[first:stop]
             position += count
             if position >= portion.stop:
                 break
@@ -89,31 +69,32 @@ _load_once = functools.lru_cache(maxsize=1)(_load)
 atexit.register(_load_once.cache_clear)
 
 
-def _on_beam(scoring: _Scoring, portions: list[Portion], args: list[str], check: InputCheck) -> Iterator[ScoredBatch]:
+def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Portion]) -> Iterator[pa.Table]:
     """Workers score a portion each into a file of their own, and the driver joins those in order."""
     from mlcore.data.beam import run_each, scratch
 
+    args, score = job.config.beam.args, functools.partial(_score_part, job.config, job.model.url, kept, written)
     with scratch(args) as folder:
         parts = [folder / f"{number}.arrow" for number in range(len(portions))]
-        tasks = [(scoring, portion, part.url) for portion, part in zip(portions, parts, strict=True)]
-        for part, (bad, counts) in zip(parts, run_each(_score_part, tasks, args, folder), strict=True):
+        tasks = [(portion, part.url) for portion, part in zip(portions, parts, strict=True)]
+        for part, (bad, counts) in zip(parts, run_each(score, tasks, args, folder), strict=True):
+            job.set_aside(BadRow(**row) for row in bad)
             for name, counted in counts.items():
-                check.counts[name].add(ColumnCounts(**counted))
-            yield scoring.written.empty_table(), [BadRow(**row) for row in bad]
+                job.check.counts[name].add(ColumnCounts(**counted))
             with part.open() as stream:
-                yield from ((pa.Table.from_batches([batch]), []) for batch in pa.ipc.open_stream(stream))
+                yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(stream))
 
 
-def _score_part(task: tuple[_Scoring, Portion, str]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """The rows that were set aside, and the counts of the input check."""
-    scoring, portion, url = task
-    part, bad, model = locate(url), [], _load_once(scoring.model)
-    check = InputCheck(model.spec, locate(scoring.model))
-    with part.parent.staged() as folder, pa.ipc.new_stream(str(folder / part.name), scoring.written) as writer:
-        for table, rejected in _scored(scoring, [portion], model, check):
+def _score_part(
+    config: Pipeline, url: str, kept: pa.Schema, written: pa.Schema, task: tuple[Portion, str]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Returns the rows that were set aside, and the counts of the input check."""
+    portion, part, model = task[0], locate(task[1]), _load_once(url)
+    job = Job(config, [portion.piece.file], Shard.parse(None), locate(url), model.spec)
+    with part.parent.staged() as folder, pa.ipc.new_stream(str(folder / part.name), written) as writer:
+        for table in _scored(job, kept, written, [portion], model):
             writer.write_table(table)
-            bad += [row.model_dump() for row in rejected]
-    return bad, {name: vars(each) for name, each in check.counts.items()}
+    return [row.model_dump() for row in job.bad_rows], {name: vars(each) for name, each in job.check.counts.items()}
 
 
 def _ahead(items: Iterable[T]) -> Iterator[T]:

@@ -22,31 +22,29 @@ from mlcore.data.sources.spool import spooled
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.model import SPEC_FILE, ModelSpec
 from mlcore.serving.batch import Predicted, predict_file
-from mlcore.serving.model_choice import choose_model
+from mlcore.serving.model_choice import ChosenModel, choose_model
 
 
-def predict_query(config: Pipeline, query: str, date: dt.date, output: str, **options: Any) -> Predicted:
-    """`options` are those of `predict_file`."""
-    if options.get("shard"):
-        raise ConfigError("--shard divides files. A query's rows have no fixed order, so divide them in its SQL.")
-    choose_model(config, options.get("version"), options.get("checkpoint"))
+def predict_query(
+    config: Pipeline, query: str, date: dt.date, output: str, model: ChosenModel, keep_formulas: bool = False
+) -> Predicted:
     with _scratch_file("the query's result") as file:
         save_rows(database_of(config), Query.on(query, date, config.data.where), file)
-        return predict_file(_local(config), file, output, **options)
+        return predict_file(_local(config), file, output, model, keep_formulas=keep_formulas)
 
 
 def predict_table(config: Pipeline, rows: Any, version: int | None) -> Any:
     if not isinstance(rows, pd.DataFrame | pa.Table):
         raise ConfigError(f"rows: expected a pandas DataFrame or an Arrow table, found {type(rows).__name__}.")
-    version, model = choose_model(config, version, None)
+    model = choose_model(config, version)
     given = rows if isinstance(rows, pa.Table) else table_of(_with_named_index(rows))
     with _scratch_file("`rows`") as file:
         with spooled(given.slice(start, BATCH_ROWS) for start in range(0, len(given) or 1, BATCH_ROWS)) as spool:
             spool.write(file)
         # A row that was set aside would shift every prediction after it.
         strict = with_overrides(_local(config), {"data.max_bad_rows": 0})
-        scored = pq.read_table(predict_file(strict, file, file.with_name("scored.parquet"), version=version).output)
-    if ModelSpec.read(model / SPEC_FILE).windowing:
+        scored = pq.read_table(predict_file(strict, file, file.with_name("scored.parquet"), model).output)
+    if ModelSpec.read(model.location / SPEC_FILE).windowing:
         return scored if isinstance(rows, pa.Table) else scored.to_pandas()
     kept, added = scored.column_names[: given.num_columns], scored.column_names[given.num_columns :]
     if isinstance(rows, pa.Table):

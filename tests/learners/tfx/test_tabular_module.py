@@ -17,6 +17,8 @@ from mlcore.pipeline.commands.explain import explain
 from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.records.training import Trained, Transformed
 from mlcore.serving.batch import predict_file
+from mlcore.serving.model_choice import ChosenModel
+from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
 
 MODULE = Path(__file__).with_name("modules") / "sales_trainer.py"
@@ -100,7 +102,9 @@ def test_the_tfrecords_hold_every_transformed_row_in_order(first):
 def test_batch_prediction_needs_no_column_that_only_the_label_needs(first, project, tmp_path):
     rows = patchy_sales(LAST_DAY)
     rows.drop(columns=["appeal", "shop"]).to_csv(tmp_path / "in.csv", index=False)
-    predict_file(load_config(project), tmp_path / "in.csv", tmp_path / "out.csv", version=first.result().version)
+    predict_file(
+        load_config(project), tmp_path / "in.csv", tmp_path / "out.csv", ChosenModel(locate(first.result().model_path))
+    )
     assert np.mean(pd.read_csv(tmp_path / "out.csv").prediction == (rows.appeal > 0)) > 0.85
 
 

@@ -16,7 +16,7 @@ from mlcore.errors import ConfigError, DataError, MissingDataError, MlcoreError,
 from mlcore.pipeline.commands import continuous_eval as watching
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Trained
-from mlcore.serving.export.client import load_model
+from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
 
