@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from mlcore.config import Pipeline, load_config
-from mlcore.pipeline.commands.versions import described
+from mlcore.pipeline.commands.versions import describe_version
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_night
 from mlcore.records.run import RunResult
@@ -35,7 +35,9 @@ def versions(config: Pipeline | str | os.PathLike[str]) -> list[dict[str, Any]]:
     """What `mlcore versions --json` prints: the versions that retention has kept, newest first."""
     workspace = Workspace.of(_settings(config))
     state = Registry(workspace).state()
-    return [described(workspace, state, number) for number in sorted(state.versions.keys() - state.removed)[::-1]]
+    return [
+        describe_version(workspace, state, number) for number in sorted(state.versions.keys() - state.removed)[::-1]
+    ]
 
 
 def _settings(config: Pipeline | str | os.PathLike[str]) -> Pipeline:

@@ -12,7 +12,7 @@ from mlcore.cli.command import Invocation
 from mlcore.cli.text import metrics_text, table_text, yaml_text
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.versions import described
+from mlcore.pipeline.commands.versions import describe_version
 from mlcore.pipeline.targets import targets_behind
 from mlcore.registry.log import Registry
 from mlcore.registry.stale import Backfill, StaleVersion, find_stale
@@ -33,12 +33,12 @@ def versions(
     if version is None:
         numbers = sorted(state.versions.keys() - (set() if everything else state.removed), reverse=True)
         # Each description reads a plan, which the table does not need.
-        listed = [described(workspace, state, number) for number in numbers if cli.as_json]
+        listed = [describe_version(workspace, state, number) for number in numbers if cli.as_json]
         header = ["version", "date", "status", "metrics", "data", "baseline", "notes"]
         table = table_text(header, (_row(state, number) for number in numbers))
         cli.show(listed, table or f"There are no versions in {workspace.home}. `mlcore run` makes one.")
     elif version in state.versions:
-        shown = described(workspace, state, version)
+        shown = describe_version(workspace, state, version)
         cli.show(shown, yaml_text(shown, width=10_000))
     else:
         raise ConfigError(f"There is no version {version}. Leave out --version to list them.")

@@ -85,8 +85,11 @@ def _fields(run: Run, stage: str) -> dict[str, Any]:
             return {"model_path": (run.output(stage, Exported).files / "model").url}
         case "refit":
             served = served_output(run)
-            found = {"model_path": (served.files / "model").url, "fault": run.output(stage, Refitted).value.fault}
-            return {**found, "trained_through": last_day_of(served.value.trained_rows)}
+            return {
+                "model_path": (served.files / "model").url,
+                "fault": run.output(stage, Refitted).value.fault,
+                "trained_through": last_day_of(served.value.trained_rows),
+            }
         case "evaluate":
             evaluation = run.output(stage, Evaluation).value
             return evaluation.model_dump(include={"passed", "reason", "metrics", "baseline"})

@@ -11,7 +11,7 @@ from mlcore.records.registry import HeldOut, Judgement, Version
 from mlcore.records.training import Exported, Refitted, Trained, Transformed
 from mlcore.records.validation import Validated
 from mlcore.registry.lineage import source_of, sources_of, store_sources
-from mlcore.registry.promotion import obstacle
+from mlcore.registry.promotion import reason_not_to_serve
 from mlcore.registry.state import State
 from mlcore.runs.comparison import changed_settings, same_code
 from mlcore.runs.plan import Plan
@@ -91,9 +91,9 @@ def _withdrawn_twins(run: Run, state: State, partitions: list[Partition], base_m
             yield version.identity
 
 
-def obstacle_for(run: Run, state: State, version: Version) -> str | None:
+def reason_run_cannot_serve(run: Run, state: State, version: Version) -> str | None:
     withheld = run.withheld()
-    return obstacle(state, version, run.plan.promote, withheld.reason if withheld else None)
+    return reason_not_to_serve(state, version, run.plan.promote, withheld.reason if withheld else None)
 
 
 def last_judgement(run: Run) -> Judgement:
@@ -104,16 +104,16 @@ def last_judgement(run: Run) -> Judgement:
     )
 
 
-def standing_verdict(run: Run) -> Output[Evaluation]:
+def current_verdict(run: Run) -> Output[Evaluation]:
     found = run.workspace.outputs("evaluate", Evaluation).find(last_judgement(run).evaluation)
     if found is None:
         raise MlcoreError(f"The verdict of {run.folder} is gone. Run the plan stage again.")
     return found
 
 
-def outdated(run: Run, state: State, *, refresh: bool = False) -> str | None:
+def reason_to_rejudge(run: Run, state: State, *, refresh: bool = False) -> str | None:
     """Why the model has to be judged again. None if its verdict is current, or if it could not go live anyway."""
-    if obstacle_for(run, state, candidate(run, state, run.output("evaluate", Evaluation))):
+    if reason_run_cannot_serve(run, state, candidate(run, state, run.output("evaluate", Evaluation))):
         return None
     last = last_judgement(run)
     if last.baseline != state.live:

@@ -8,7 +8,7 @@ from mlcore.registry.state import State
 _OF_ITS_FILES = ("model", "held_out", "trained_rows", "created", "run")
 
 
-def obstacle(state: State, version: Version, promote: bool, withheld: str | None = None) -> str | None:
+def reason_not_to_serve(state: State, version: Version, promote: bool, withheld: str | None = None) -> str | None:
     """Why `version` cannot go live now, or None if it can."""
     number, live = version.number, state.live
     if number not in state.was_live and (original := state.withdrawn_as(version)):

@@ -22,7 +22,7 @@ class Kept:
     """Of those, the ones that a run in progress may be reading or writing, which are not touched at all."""
 
 
-def choose(
+def what_to_keep(
     state: State,
     runs: Sequence[StoredRun],
     outputs: Sequence[StoredOutput],

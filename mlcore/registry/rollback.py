@@ -6,7 +6,7 @@ from mlcore.errors import ConfigError
 from mlcore.registry.state import State
 
 
-def rolled_back(state: State, to: int | None) -> dict[str, Any]:
+def rollback_fields(state: State, to: int | None) -> dict[str, Any]:
     """The fields of the entry that makes `to`, or else the fallback, live."""
     target = _target(state, to)
     # Removed versions too: a rerun could restore one, and it would then be the highest.
@@ -14,7 +14,7 @@ def rolled_back(state: State, to: int | None) -> dict[str, Any]:
     return {"live": target, "withdrawn": above}
 
 
-def undone(state: State) -> dict[str, Any]:
+def undo_fields(state: State) -> dict[str, Any]:
     """The fields of the entry that takes back the newest rollback which still stands."""
     if not state.rollbacks:
         raise ConfigError("There is no rollback to undo.")

@@ -15,7 +15,7 @@ from mlcore.records.data import SplitRule
 from mlcore.records.registry import LogEntry, Version
 from mlcore.records.training import Exported, Transformed
 from mlcore.registry.inventory import OutputName, StoredOutput, StoredRun
-from mlcore.registry.retention import choose
+from mlcore.registry.retention import what_to_keep
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import held_out_model
 from tests.registry.nights import version
@@ -61,14 +61,14 @@ VERSION_CASES = {
 
 @pytest.mark.parametrize(("rows", "runs", "kept"), VERSION_CASES.values(), ids=VERSION_CASES)
 def test_versions_kept(rows, runs, kept):
-    chosen = choose(state_of(*rows), runs, [], Retention(), NOW)
+    chosen = what_to_keep(state_of(*rows), runs, [], Retention(), NOW)
     assert chosen.versions == kept
     assert chosen.outputs == {OutputName("transform", str(number)) for number in kept}
     assert chosen.runs - {"runs/other"} == {f"runs/{number}" for number in kept}
 
 
 def test_a_named_base_model_and_the_live_versions_work_files_are_kept():
-    chosen = choose(state_of(*OLD), [], [], Retention(), NOW, named_base=1)
+    chosen = what_to_keep(state_of(*OLD), [], [], Retention(), NOW, named_base=1)
     assert (chosen.versions, chosen.whole) == ({1, 2, 3}, {OutputName("transform", "3")})
 
 
@@ -90,7 +90,7 @@ OUTPUT_CASES = {
 def test_outputs_kept(age, committed, runs, settings, fate):
     needed = OutputName("partition", "key")
     outputs = [StoredOutput(OUTPUT, ago(age), committed, frozenset([needed])), StoredOutput(needed, ago(99))]
-    kept = choose(State(), runs, outputs, Retention(**settings), NOW)
+    kept = what_to_keep(State(), runs, outputs, Retention(**settings), NOW)
     levels = sum(OUTPUT in level for level in (kept.outputs, kept.whole, kept.busy))
     assert ["gone", "slim", "whole", "untouched"][levels] == fate
     assert (needed in kept.outputs) == (fate != "gone")

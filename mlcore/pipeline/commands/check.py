@@ -13,7 +13,7 @@ from mlcore.data.readers.settings import parse_settings
 from mlcore.errors import DataError
 from mlcore.learners import learner_of
 from mlcore.pipeline.stages.plan import draft_plan
-from mlcore.pipeline.stages.table import STAGES, stages_before, stages_of
+from mlcore.pipeline.stages.table import STAGES, stages_before, stages_of, stored_key
 from mlcore.records.base import Record
 from mlcore.records.data import SPLITS, ParsedPartition
 from mlcore.records.run import StageRecord
@@ -76,9 +76,7 @@ def cached_stages(plan: Plan) -> DraftRun:
     learner_of(plan).check()
     run = DraftRun.of(plan)
     for name in stages_of(plan.config):
-        stage = STAGES[name]
-        key = stage.key(run) if stage.key else None
-        if key is None or run.workspace.outputs(name, stage.record).find(key) is None:
+        if not (key := stored_key(run, name)):
             break
         run.record_stage(name, StageRecord(key=key, seconds=0, cached=True))
     return run

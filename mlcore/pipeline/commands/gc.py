@@ -14,7 +14,7 @@ from mlcore.records.registry import LogEntry
 from mlcore.records.training import EXAMPLES, TEACHER_CHECKPOINTS, Selected, Trained, Transformed
 from mlcore.registry.inventory import StoredOutput, stored_outputs, stored_runs
 from mlcore.registry.log import Registry
-from mlcore.registry.retention import Kept, choose
+from mlcore.registry.retention import Kept, what_to_keep
 from mlcore.registry.state import State
 from mlcore.storage import Location
 from mlcore.storage.outputs import MANIFEST, TRIMMED_MANIFEST, USED
@@ -72,7 +72,7 @@ def _collect(config: Pipeline, dry_run: bool, moment: dt.datetime) -> Collected:
     outputs, runs = stored_outputs(workspace), stored_runs(workspace)
 
     def kept_in(state: State) -> Kept:
-        return choose(state, runs, outputs, config.retention, moment, config.train.base_model)
+        return what_to_keep(state, runs, outputs, config.retention, moment, config.train.base_model)
 
     def expire(state: State) -> LogEntry | None:
         expired = sorted(state.versions.keys() - state.removed - kept_in(state).versions)
@@ -166,7 +166,7 @@ def _carry_out(
     used = {each.name: each.used for each in stored_outputs(workspace)}
     outputs = [replace(each, used=max(each.used, used.get(each.name, each.used))) for each in outputs]
     state, runs = Registry(workspace).state(), stored_runs(workspace)
-    kept = choose(state, runs, outputs, config.retention, now, config.train.base_model)
+    kept = what_to_keep(state, runs, outputs, config.retention, now, config.train.base_model)
     done = []
     for deletion, manifests in zip(deletions, taken, strict=True):
         folder = workspace.home / deletion.output.name.path

@@ -11,7 +11,7 @@ from mlcore.pipeline.targets import align_targets, targets_behind
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
 from mlcore.registry.log import Registry
-from mlcore.registry.rollback import rolled_back, undone
+from mlcore.registry.rollback import rollback_fields, undo_fields
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import MARKER, in_serving, model_location
 from mlcore.storage.workspace import Workspace
@@ -35,7 +35,7 @@ def rollback(config: Pipeline, to: int | None = None, *, reason: str = "", by: s
         lingers = any(number in present for number in last.withdrawn)
         if lingers or targets_behind(config, registry, state):
             return _aligned(config, registry, last, resumed=True)
-    return _change(config, lambda now: {} if to and to == now.live else rolled_back(now, to), reason, by)
+    return _change(config, lambda now: {} if to and to == now.live else rollback_fields(now, to), reason, by)
 
 
 def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> RolledBack:
@@ -47,7 +47,7 @@ def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> Ro
         return _aligned(config, registry, last, resumed=True)
     if not reason.strip():
         raise ConfigError("Undoing a rollback needs a reason, for whoever made it. Give one.")
-    return _change(config, undone, reason, by)
+    return _change(config, undo_fields, reason, by)
 
 
 def _change(config: Pipeline, fields_for: Callable[[State], dict[str, Any]], reason: str, by: str | None) -> RolledBack:

@@ -12,7 +12,7 @@ from mlcore.storage.workspace import Workspace
 _INTERNAL = {"number", "passed", "model", "identity", "aliases", "run", "outputs", "trained_rows", "held_out"}
 
 
-def described(workspace: Workspace, state: State, number: int) -> dict[str, Any]:
+def describe_version(workspace: Workspace, state: State, number: int) -> dict[str, Any]:
     version, removed = state.versions[number], number in state.removed
     folder, history = workspace.home / version.run, history_of(state, number)
     plan = None if removed else Plan.read_if_present(folder / "plan.json")

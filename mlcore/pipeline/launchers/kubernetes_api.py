@@ -90,7 +90,7 @@ class Namespace:
             status = getattr(error, "status", None)
             if (_status_field(error, "reason") == "AlreadyExists") if method == "POST" else status == 404:
                 return None
-            message = _status_field(error, "message") or getattr(error, "reason", error)
+            message = _status_field(error, "message") or getattr(error, "reason", str(error))
             problem = f"Kubernetes did not take {method} {path} in the namespace {self.name}: {message}."
             # A quota frees up, and a token may have expired while the job ran.
             if _is_transient(error) or status == 401 or "exceeded quota" in problem:

@@ -130,7 +130,8 @@ def _accept(listener: socket.socket, stages: dict[Connection, Any], main: Callab
 
     def become_stage() -> None:
         os.setpgid(0, 0)
-        for each in (listener, *stages):
+        listener.close()
+        for each in stages:
             each.close()
         for stream, number in zip(streams, _STREAMS, strict=True):
             os.dup2(stream, number)

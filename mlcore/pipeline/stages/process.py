@@ -9,7 +9,7 @@ from mlcore.environment import exit_process, set_up_process
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.launchers.gpus import claim_gpus
 from mlcore.pipeline.stages.runner import failure_recorded, run_here
-from mlcore.pipeline.stages.table import STAGES, STEPS
+from mlcore.pipeline.stages.table import STAGES, STEPS, stored_key
 from mlcore.runs.run import Run
 from mlcore.runs.standalone import REQUEST_FILE, StandaloneRun, StepRequest
 from mlcore.storage import locate
@@ -41,9 +41,7 @@ def _run(name: str, folder: str, before_imports: Callable[[], None] | None) -> N
 
 
 def _needs_tensorflow(run: Run, name: str) -> bool:
-    stage = STAGES.get(name)
     # The stage itself will meet the error again, and record it.
     with suppress(Exception):
-        if stage and stage.key and name != "select":
-            return run.workspace.outputs(name, stage.record).find(stage.key(run)) is None
+        return name not in ("select", "publish", *STEPS) and stored_key(run, name) is None
     return False

@@ -13,7 +13,7 @@ from mlcore.records.data import Partition
 from mlcore.records.registry import Judgement
 from mlcore.records.training import Refitted
 from mlcore.records.validation import Validated
-from mlcore.registry.candidate import JUDGEMENT, last_judgement, outdated
+from mlcore.registry.candidate import JUDGEMENT, last_judgement, reason_to_rejudge
 from mlcore.registry.lineage import source_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
@@ -31,7 +31,7 @@ def rejudge(run: Run) -> None:
 
 def bring_verdict_up_to_date(run: Run, state: State, *, refresh: bool = False) -> None:
     """`refresh` runs a query again, to see whether its rows have changed."""
-    while reason := outdated(run, state, refresh=refresh):
+    while reason := reason_to_rejudge(run, state, refresh=refresh):
         _judge_again(run, state, reason)
 
 

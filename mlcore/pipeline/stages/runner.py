@@ -23,7 +23,7 @@ from mlcore.records.registry import Published
 from mlcore.records.run import RunResult, StageRecord
 from mlcore.records.training import Trained, Transformed
 from mlcore.records.validation import Validated
-from mlcore.registry.candidate import outdated, served_output
+from mlcore.registry.candidate import reason_to_rejudge, served_output
 from mlcore.registry.log import Registry
 from mlcore.report import write_report
 from mlcore.runs.run import BaseRun, Run
@@ -55,7 +55,11 @@ def run_stage(run: Run, name: str, launch: Launch = run_where_placed) -> None:
     for earlier in stages_before(run.config, name):
         if run.stage(earlier) is None and STAGES[earlier].is_due(run):
             launch(run, earlier)
-    if name == "publish" and _is_judged_elsewhere(run.config) and outdated(run, Registry(run.workspace).state()):
+    if (
+        name == "publish"
+        and _is_judged_elsewhere(run.config)
+        and reason_to_rejudge(run, Registry(run.workspace).state())
+    ):
         launch(run, "rejudge")
     (launch if STAGES[name].is_due(run) else run_here)(run, name)
 
@@ -170,12 +174,8 @@ def _result(run: Run, published: Published) -> RunResult:
     trained = run.output("train", Trained).value
     first, last = transformed.rule.first_day, transformed.rule.last_day
     return RunResult(
+        **dict(published),
         date=run.plan.date,
-        status=published.status,
-        reason=published.reason,
-        version=published.version,
-        went_live=published.went_live,
-        announced=published.announced,
         baseline=evaluation.value.baseline,
         base_model=trained.base_model,
         steps=max((each.step for each in trained.checkpoints), default=0),
@@ -184,8 +184,6 @@ def _result(run: Run, published: Published) -> RunResult:
         left_out=[each.date for each in validated.left_out],
         rows=transformed.rows,
         metrics=evaluation.value.metrics,
-        evaluation=evaluation.key,
         stages=run.stages(),
-        model_path=published.model_path,
         report_path=run.report.url,
     )

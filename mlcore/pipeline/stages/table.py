@@ -73,3 +73,10 @@ def stages_of(config: Pipeline) -> list[str]:
 
 def stages_before(config: Pipeline, name: str) -> list[str]:
     return [each for each in stages_of(config) if STAGE_ORDER.index(each) < STAGE_ORDER.index(name)]
+
+
+def stored_key(run: Run, name: str) -> str | None:
+    """The key of the stage's output, if that is stored already. The stages before it must have ended."""
+    stage = STAGES[name]
+    key = stage.key and stage.key(run)
+    return key if key and run.workspace.outputs(name, stage.record).find(key) else None

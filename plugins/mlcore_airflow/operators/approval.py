@@ -9,9 +9,9 @@ from airflow.sdk import Context, Param
 from mlcore.config.gate import Approval
 from mlcore.evaluation.summary import comparison_markdown
 from mlcore.records.registry import Answer
-from mlcore.registry.candidate import candidate, standing_verdict
+from mlcore.registry.candidate import candidate, current_verdict
 from mlcore.registry.log import Registry
-from mlcore.registry.promotion import obstacle
+from mlcore.registry.promotion import reason_not_to_serve
 from mlcore_airflow.form import trigger_params
 from mlcore_airflow.links import ReportLink, report_url
 from mlcore_airflow.operators.base import PipelineOperator
@@ -51,12 +51,12 @@ class ApproveModelOperator(PipelineOperator, ApprovalOperator):
                 self.log.info("Nobody is asked: this run may not promote its model.")
                 return
             run.withhold(NOT_APPROVED)
-            evaluation, state = standing_verdict(run), Registry(run.workspace).state()
+            evaluation, state = current_verdict(run), Registry(run.workspace).state()
             if not evaluation.value.passed:
                 self.log.info("Nobody is asked: the gate rejected the model.")
                 return
-            if hindrance := obstacle(state, candidate(run, state, evaluation), promote=True):
-                self.log.info("Nobody is asked. %s", hindrance)
+            if why_not := reason_not_to_serve(state, candidate(run, state, evaluation), promote=True):
+                self.log.info("Nobody is asked. %s", why_not)
                 return
             # Set after Airflow has rendered the templates, so that names from the data stay text.
             report = report_url(context["dag"].dag_id, run.config.name, context["run_id"])

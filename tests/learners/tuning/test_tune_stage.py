@@ -15,7 +15,7 @@ from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Trained, Tuned
 from mlcore.records.validation import Validated
 from mlcore.registry.inventory import OutputName, stored_outputs, stored_runs
-from mlcore.registry.retention import choose
+from mlcore.registry.retention import what_to_keep
 from mlcore.registry.state import State
 from tests.pipelines import LAST_DAY, days_ago, run_to, write_project
 
@@ -112,5 +112,5 @@ def test_retention_keeps_the_search_that_a_waiting_plan_names(searched, project)
     (stored,) = (each for each in stored_runs(workspace) if each.path == workspace.home.relative(waiting.folder))
     name, outputs = OutputName("tune", waiting.plan.search), stored_outputs(workspace)
 
-    assert name in choose(State(), [replace(stored, created=later)], outputs, config.retention, later).outputs
-    assert name not in choose(State(), [], outputs, config.retention, later).outputs
+    assert name in what_to_keep(State(), [replace(stored, created=later)], outputs, config.retention, later).outputs
+    assert name not in what_to_keep(State(), [], outputs, config.retention, later).outputs

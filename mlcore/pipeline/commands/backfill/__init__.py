@@ -19,7 +19,7 @@ from mlcore.pipeline.commands.backfill.workers import Workers, workers_for
 from mlcore.pipeline.stages.decide import may_skip
 from mlcore.pipeline.stages.plan import draft_plan, plan, resolve_date
 from mlcore.pipeline.stages.runner import run_monitor, run_night, run_stage
-from mlcore.pipeline.stages.table import STAGES, stages_before
+from mlcore.pipeline.stages.table import stages_before, stored_key
 from mlcore.records.run import Failure, RunResult, StageRecord
 from mlcore.runs.run import Run
 from mlcore.storage import Location
@@ -35,7 +35,7 @@ class Night:
 
 
 @dataclass(frozen=True)
-class _Range:
+class _DaySteps:
     """The steps of a day, each of which any worker can take."""
 
     config: Pipeline
@@ -109,7 +109,7 @@ def run_days(
     monitored_only: Collection[dt.date] = (),
 ) -> Generator[Night, None, None]:
     """In order, and on past a day that fails. A wrong setting would fail them all, so it stops the lot."""
-    steps = _Range(config, promote, monitored_only)
+    steps = _DaySteps(config, promote, monitored_only)
     with closing(_in_parallel(steps, days, workers) if workers else (steps.finish(day) for day in days)) as nights:
         for night in nights:
             if isinstance(night.outcome, Failure) and isinstance(error := night.outcome.as_error(), ConfigError):
@@ -123,7 +123,7 @@ def monitor_unplanned(config: Pipeline, day: dt.date) -> None:
     run_monitor(config, day)
 
 
-def _in_parallel(steps: _Range, days: Sequence[dt.date], workers: Workers) -> Generator[Night, None, None]:
+def _in_parallel(steps: _DaySteps, days: Sequence[dt.date], workers: Workers) -> Generator[Night, None, None]:
     transform: str | None = None
     waiting, done = list(days), {(name, day) for day in steps.monitored_only for name in ("prepare", "train")}
 
@@ -158,7 +158,7 @@ def _in_parallel(steps: _Range, days: Sequence[dt.date], workers: Workers) -> Ge
 def _adopt(run: Run, ahead: Run, names: Sequence[str]) -> None:
     """Record the stages that were done ahead as the run's own, with the time that they took."""
     for name in names:
-        stage, done = STAGES[name], ahead.stage(name)
-        if not (done and stage.key and stage.key(run) == done.key and ahead.find(name, stage.record)):
+        done = ahead.stage(name)
+        if done is None or stored_key(run, name) != done.key:
             return
         run.record_stage(name, done)
