@@ -4,11 +4,33 @@ import datetime as dt
 from collections.abc import Iterable
 from itertools import pairwise
 
+from mlcore.config import Pipeline
 from mlcore.errors import MissingDataError
+from mlcore.records.data import ParsedPartition
+from mlcore.storage.workspace import Workspace
 
 _RECENT_GAPS = 24
 _ONE_ODD_GAP_IN = 12
 _REGULAR_WEEKS = 4
+
+
+def labelled_days(config: Pipeline, parsed: ParsedPartition) -> set[dt.date]:
+    """A forecast keeps rows without a label. Those that were filled in ahead do not show that the feed is alive."""
+    if not config.has_windows:
+        return set(parsed.days)
+    import pyarrow.parquet as pq
+
+    from mlcore.data.columns.declared import DAY
+
+    stored: set[dt.date] = set()
+    labelled: set[dt.date] = set()
+    for shard in parsed.shards:
+        with (Workspace.of(config).home / shard.path).open() as stream:
+            table = pq.ParquetFile(stream).read([DAY, *config.label])
+        stored.update(table[DAY].unique().to_pylist())
+        for name in config.label:
+            labelled.update(table[DAY].filter(table[name].is_valid()).unique().to_pylist())
+    return parsed.days.keys() - (stored - labelled)
 
 
 def require_fresh(days: Iterable[dt.date], date: dt.date) -> None:

@@ -31,3 +31,14 @@ def test_one_file_whose_rows_end_early_stops_the_run(tmp_path):
     assert project.validate(4).value.notes == []
     with pytest.raises(MissingDataError, match=f"feed seems to have stopped.*--date {date(4)}.*lag_days"):
         project.validate(5)
+
+
+def test_rows_that_a_forecast_has_in_advance_do_not_hide_that_its_labels_have_stopped(tmp_path):
+    settings = {"task": "forecast", "label": "sold", "features": {"price": "number"}}
+    forecast = {"input_window": 2, "horizon": 1, "known_future": ["price"]}
+    project = Project(tmp_path, data={"path": "all.csv", "time_column": "at"}, forecast=forecast, **settings)
+    rows = [f"{date(number)},{number},{number if number < 10 else ''}" for number in range(20)]
+    (tmp_path / "all.csv").write_text("\n".join(["at,price,sold", *rows, ""]))
+    assert project.validate(9).value.partitions
+    with pytest.raises(MissingDataError, match=f"is dated {date(9)}"):
+        project.validate(10)

@@ -16,7 +16,7 @@ from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output
-from mlcore.validation.freshness import require_fresh
+from mlcore.validation.freshness import labelled_days, require_fresh
 from mlcore.validation.summary import FAILED_SUMMARY, SUMMARY
 from mlcore.validation.verdicts import RuleKeys
 
@@ -79,7 +79,8 @@ def _make(run: Run, files: Location) -> Validated:
         raise DataError(outcome.stop_message(config, judged, newest, summary.anomalies))
     good = [each.partition.reading for each in judged if each.good]
     if _is_dated_by_column(config):
-        require_fresh((day for each in good if each.parsed.role == "data" for day in each.parsed.days), plan.date)
+        parsed = (each.parsed for each in good if each.parsed.role == "data")
+        require_fresh((day for each in parsed for day in labelled_days(config, each)), plan.date)
     sources = [
         file
         for each in judged[::-1]
