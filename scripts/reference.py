@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mlcore.config import Pipeline, features, pipeline, yaml_text
+from mlcore.config import Pipeline, features, history, yaml_text
 from mlcore.config.loading import Extending
 from mlcore.tasks.classification import MAX_CLASSES
 
 DOCS = Path(__file__).parents[1] / "docs"
 INTRODUCTION = f"""# The pipeline file
 
-Only `name`, `task`, `label`, `features` and `data.path` or `data.query` are required. An unknown or repeated key is
-refused. Relative paths start at the folder of the file that states them. Each value takes the type of its setting, so
-`no`, `007` and `1e-3` need no quotes. On the command line, `--set key.path=value` changes any setting.
+Only `name`, `task`, `label`, `features` and `data.path`, `data.query` or `data.each` are required. An unknown or
+repeated key is refused. Relative paths start at the folder of the file that states them. Each value takes the type of
+its setting, so `no`, `007` and `1e-3` need no quotes. On the command line, `--set key.path=value` changes any setting.
 
 `${{NAME}}` in `root`, a path or a connection is an environment variable, and `$${{` for the characters `${{`.
 It is replaced when the file is read, so in Airflow the DAG processor needs it too. An unset or empty one is an error.
@@ -22,7 +22,7 @@ It is replaced when the file is read, so in Airflow the DAG processor needs it t
 For completion in an editor, copy [pipeline.schema.json](pipeline.schema.json) beside the file and start the file with
 `# yaml-language-server: $schema=pipeline.schema.json`. `python scripts/reference.py` writes that schema and this page.
 
-A file may have {yaml_text.MAX_BYTES:,} bytes, {yaml_text.MAX_DEPTH} levels of nesting and {pipeline.MAX_FEATURES:,} \
+A file may have {yaml_text.MAX_BYTES:,} bytes, {yaml_text.MAX_DEPTH} levels of nesting and {history.MAX_FEATURES:,} \
 features. A vocabulary may have {features.MAX_VOCABULARY:,} entries, and a label {MAX_CLASSES:,} classes.
 """
 _TYPE_NAMES = {"string": "text", "object": "mapping"}
@@ -49,7 +49,8 @@ def _tables(path: str, section: dict[str, Any], sections: dict[str, Any], shown:
             cells = [f"`{key}`", kind, " ".join(field["description"].split())]
             rows.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     if rows:
-        yield f"## `{path.rstrip('.')}`\n" if path else "## Top level\n"
+        kind = section["properties"].get("type", {}).get("const")
+        yield f"## `{path.rstrip('.')}`{f' with `type: {kind}`' if kind else ''}\n" if path else "## Top level\n"
         if path and "description" in section:
             yield " ".join(section["description"].split()) + "\n"
         yield "\n".join(["| Key | Type and default | Meaning |", "|---|---|---|", *rows, ""])

@@ -2,15 +2,27 @@
 
 import datetime as dt
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from mlcore.config.base import Address, FunctionReference, Name, Names, Section, Share
+from mlcore.config.durations import Period
+from mlcore.config.history import Keys
 from mlcore.config.query import DATE_PARAMETERS, HIDDEN_URL, Connection, is_url, parameters_in
 
 DATE_PLACEHOLDER = re.compile(r"\{date(?::([^{}]+))?\}")
-Role = Literal["data", "eval", "test"]
+Role = str
+"""What a source gives: `data`, a ready-made `eval` or `test` split, or `events_NAME`."""
 
 
 def _named_tab(value: Any) -> Any:
@@ -60,10 +72,14 @@ class Csv(Section):
         return name
 
 
-class Data(Section):
+class Feed(Section):
+    """Where rows come from, and how they are read. `data` and each log of events share these settings."""
+
     path: Address | None = None
     """Where the files are. `{date}` or `{date:%Y/%m/%d}` stands for a day, `*` for any part of a name."""
-    query: Name | None = None
+    query_file: Address | None = Field(default=None, exclude=True)
+    """A UTF-8 file that holds the query, in place of `query`."""
+    query: Name | None = Field(default=None, validate_default=True)
     """SQL that gives the rows, in place of `path`. `:date` stands for a day, and `:next_date` for the one after."""
     connection: Connection | None = Field(default=None, repr=False)
     """The query's database: an Airflow connection's id, or a SQLAlchemy URL such as `sqlite:///shop.db`."""
@@ -71,21 +87,11 @@ class Data(Section):
     """How many of the window's newest days each run queries again, to pick up late and corrected rows."""
     where: dict[Name, Values] | None = None
     """Keep only the rows in which each of these columns has this value, or one of a list."""
-    window_days: Annotated[int, Field(gt=0, le=36_600)] = 28
-    """Days of data that a run uses, ending on its date."""
     time_column: Name | None = None
     """The column that dates each row. It orders a forecast, and windows a path that has no `{date}`.
     Default for a forecast: its only timestamp feature."""
-    eval_path: Address | None = None
-    """Files of a ready-made eval split."""
-    test_path: Address | None = None
-    """Files of a ready-made test split."""
-    eval_sets: dict[Name, Address] = Field(default_factory=dict)
-    """Further labelled files by name, on which `mlcore score` reports. They play no part in a run."""
     success_marker: bool = False
     """Count a day as arrived only when its folder holds a `_SUCCESS` file."""
-    max_missing_days: NonNegativeInt | None = None
-    """How many days of the window may be absent. The run's own day never may. Default: any number."""
     max_bad_rows: NonNegativeInt = 0
     """Unreadable rows in each partition that are set aside and counted, before the run stops."""
     columns: list[Name] | None = None
@@ -98,6 +104,61 @@ class Data(Section):
         """Beam pickles settings into the job's graph, which a runner stores. Its workers never run the query."""
         hidden = {"connection": HIDDEN_URL} if is_url(self.connection or "") else {}
         return super().__getstate__() | {"__dict__": self.__dict__ | hidden}
+
+    @field_validator("query")
+    @classmethod
+    def _from_its_file(cls, query: str | None, info: ValidationInfo) -> str | None:
+        """The file is read once, with the settings, so a plan holds the text and needs no file."""
+        if (file := info.data.get("query_file")) is None:
+            return query
+        if query:
+            raise ValueError("give either query or query_file, but not both")
+        try:
+            text = Path(file).read_text("utf-8-sig")
+        except OSError as error:
+            raise ValueError(f"query_file {file}: {error.strerror}. Name a file on this machine") from None
+        except UnicodeDecodeError:
+            raise ValueError(f"query_file {file} is not UTF-8. Save it in that encoding") from None
+        if not text.strip():
+            raise ValueError(f"query_file {file} is empty. Write the query in it")
+        return text
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.path) == bool(self.query):
+            raise ValueError("give either path, for files, or query" + (", but not both" if self.path else ""))
+        if self.query and not self.connection:
+            raise ValueError("a query needs connection: an Airflow connection's id, or a URL")
+        if self.query and (self.reader or self.success_marker):
+            raise ValueError(f"{'reader' if self.reader else 'success_marker'} applies to files, not to a query")
+        return self
+
+
+class Each(Section):
+    """Makes a row for each day and each entity that was active before it, with the `by` columns and `date`."""
+
+    events: Name
+    """The log, by its name under `events`."""
+    by: Keys
+    """The column, or columns, that name an entity."""
+    active: Period
+    """An entity has a row if it has an event in this period before the day starts, such as `90d`."""
+
+
+class Data(Feed):
+    each: Each | None = None
+    """Rows that are made from a log of events, in place of `path`."""
+    window_days: Annotated[int, Field(gt=0, le=36_600)] = 28
+    """Days of data that a run uses, ending on its date. With an `outcome`, they end on the last day whose labels are
+    known, and the default grows by `outcome.within`."""
+    eval_path: Address | None = None
+    """Files of a ready-made eval split."""
+    test_path: Address | None = None
+    """Files of a ready-made test split."""
+    eval_sets: dict[Name, Address] = Field(default_factory=dict)
+    """Further labelled files by name, on which `mlcore score` reports. They play no part in a run."""
+    max_missing_days: NonNegativeInt | None = None
+    """How many days of the window may be absent. The run's own day never may. Default: any number."""
 
     @field_validator("eval_sets")
     @classmethod
@@ -113,11 +174,11 @@ class Data(Section):
     @property
     def dated(self) -> bool:
         """Whether the data comes day by day."""
-        return self.has_dates("data")
+        return self.each is not None or self.has_dates("data")
 
     @property
     def paths(self) -> dict[Role, str]:
-        given: dict[Role, str | None] = {"data": self.path, "eval": self.eval_path, "test": self.test_path}
+        given = {"data": self.path, "eval": self.eval_path, "test": self.test_path}
         return {role: path for role, path in given.items() if path}
 
     def has_dates(self, role: Role) -> bool:
@@ -128,16 +189,14 @@ class Data(Section):
     @property
     def origin(self) -> str:
         """Where the rows come from, for a message."""
-        return self.path or "data.query"
+        return self.path or (f"events.{self.each.events}" if self.each else "data.query")
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if bool(self.path) == bool(self.query):
-            raise ValueError("give either path, for files, or query" + (", but not both" if self.path else ""))
-        if self.query and not self.connection:
-            raise ValueError("a query needs connection: an Airflow connection's id, or a URL")
-        if self.query and (self.reader or self.success_marker):
-            raise ValueError(f"{'reader' if self.reader else 'success_marker'} applies to files, not to a query")
+        if self.each is None:
+            return super()._one_origin()  # type: ignore[operator,no-any-return]
+        if given := [name for name in ("path", "query", "where", "time_column", "reader") if getattr(self, name)]:
+            raise ValueError(f"the rows of `each` come from its log; remove {given[0]}, or move it under `events`")
         return self
 
 

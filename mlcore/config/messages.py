@@ -28,7 +28,7 @@ def _sentence(finding: ErrorDetails, model: type[BaseModel]) -> str:
     path = [str(part) for part in finding["loc"] if not re.fullmatch(r"\[\w+\]|literal\[.*", str(part))]
     key, found, kind = ".".join(path), finding["input"], finding["type"]
     if kind == "extra_forbidden":
-        text = f"unknown key. {choices_hint(path[-1], _fields_at(model, path[:-1]))}"
+        text = f"unknown key. {choices_hint(path[-1], _fields_at(model, path[:-1], finding['loc']))}"
     elif kind == "missing":
         text = "required, and not given. Add it."
     elif kind == "literal_error":
@@ -45,13 +45,14 @@ def _sentence(finding: ErrorDetails, model: type[BaseModel]) -> str:
     return f"{key}: {text}" if key else text
 
 
-def _fields_at(model: type[BaseModel], path: Sequence[str]) -> dict[str, FieldInfo]:
+def _fields_at(model: type[BaseModel], path: Sequence[str], tags: Sequence[object] = ()) -> dict[str, FieldInfo]:
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
     if not path:
         return fields
     # A part that is no field is a list index or a key of the user's choosing, which leaves the model as it is.
-    inner = next(sections_in(fields[path[0]].annotation), model) if path[0] in fields else model
-    return _fields_at(inner, path[1:])
+    inner = [*sections_in(fields[path[0]].annotation), model] if path[0] in fields else [model]
+    tagged = (each for each in inner if f"[{each.__name__.lower()}]" in tags)
+    return _fields_at(next(tagged, inner[0]), path[1:], tags)
 
 
 def sections_in(annotation: Any) -> Iterator[type[BaseModel]]:

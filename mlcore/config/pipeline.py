@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
 from mlcore.config.base import Address, ModuleReference, Name, Names, Section
 from mlcore.config.card import Card
 from mlcore.config.data import Data, Split
+from mlcore.config.events import Events, LogName, Outcome, event_faults
 from mlcore.config.execution import PLACED_LIKE, STAGE_ORDER, Beam, Placement, StageName
 from mlcore.config.features import FeatureSetting
 from mlcore.config.forecast import Forecast
 from mlcore.config.gate import Gate, ThresholdTarget
+from mlcore.config.history import Features, History, HistoryColumn
 from mlcore.config.model_types import ANCHORED, BINNED, MODEL_TYPES
 from mlcore.config.monitor import Monitor
 from mlcore.config.prediction import Prediction
@@ -27,7 +29,6 @@ from mlcore.config.tuning import Tune
 from mlcore.config.validation import Validation
 from mlcore.errors import ConfigError
 
-MAX_FEATURES = 10_000
 Threshold = Annotated[
     Annotated[float, Field(ge=0, le=1), Tag("[number]")] | Annotated[ThresholdTarget, Tag("[target]")],
     Discriminator(lambda value: "[target]" if isinstance(value, dict | ThresholdTarget) else "[number]"),
@@ -60,7 +61,7 @@ class Pipeline(Section):
         str | None, BeforeValidator(_as_text, json_schema_input_type=str | float | bool | None)
     ] = None
     """The positive class of a binary task. Needed unless the labels are 0/1, true/false or yes/no."""
-    features: Annotated[dict[Name, FeatureSetting], Field(min_length=1, max_length=MAX_FEATURES)]
+    features: Features
     """The model's inputs: each column's type, or `{type: ..., options}`."""
     label_inputs: dict[Name, FeatureSetting] | None = None
     """Set when your `preprocessing_fn` derives the label: the columns that it needs besides the features."""
@@ -69,6 +70,9 @@ class Pipeline(Section):
     threshold: Threshold | None = None
     """The probability from which a binary model predicts the positive class, or a target to fit it to. Default: 0.5,
     or the one with the best F1 score on the eval split if 0.5 flags none of its positive rows."""
+    events: dict[LogName, Events] = {}
+    """Logs of events by name, for `data.each`, `outcome` and features of `type: history`."""
+    outcome: Outcome | None = None
     data: Data
     split: Split = Field(default_factory=Split)
     validation: Validation = Field(default_factory=Validation, alias="validate")
@@ -122,6 +126,15 @@ class Pipeline(Section):
     @property
     def fine_tunes(self) -> bool:
         return any(each.fine_tune for each in self.features.values())
+
+    @property
+    def histories(self) -> dict[str, History]:
+        """The features of `type: history`. `features` has their columns, as numbers."""
+        return {each.feature: each.history for each in self.features.values() if isinstance(each, HistoryColumn)}
+
+    @property
+    def uses_events(self) -> bool:
+        return bool(self.outcome or self.data.each or self.histories)
 
     @property
     def has_days(self) -> bool:
@@ -179,6 +192,19 @@ class Pipeline(Section):
             return given
         times = [name for name, each in features.items() if each in ("timestamp", {"type": "timestamp"})]
         return given | {"data": data | {"time_column": times[0]}} if len(times) == 1 else given
+
+    @field_validator("data")
+    @classmethod
+    def _window_makes_room_for_the_gap(cls, data: Data, info: ValidationInfo) -> Data:
+        if not (outcome := info.data.get("outcome")) or "window_days" in data.model_fields_set:
+            return data
+        return data.model_copy(update={"window_days": data.window_days + outcome.within.most_days("UTC")})
+
+    @model_validator(mode="after")
+    def _suits_its_events(self) -> Self:
+        if self.uses_events and (fault := next(event_faults(self), None)):
+            raise ValueError(fault)
+        return self
 
     @model_validator(mode="after")
     def _suits_the_task(self) -> Self:

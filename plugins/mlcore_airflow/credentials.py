@@ -9,7 +9,7 @@ from airflow.sdk.log import mask_secret
 
 from mlcore.config import Pipeline
 from mlcore.config.query import is_url
-from mlcore.data.sources.connections import variable_for
+from mlcore.data.sources.connections import connections_of
 from mlcore.errors import ConfigError
 from mlcore.storage import gcs_client, s3_client
 from mlcore.storage.credentials import credentials_from
@@ -31,13 +31,19 @@ def storage_credentials(gcp_conn_id: str | None, aws_conn_id: str | None) -> Ite
 
 
 def database_variables(pipeline: Pipeline) -> dict[str, str]:
-    """The environment variable through which this task and its stages reach `data.connection`."""
-    name = pipeline.data.connection
-    if name is None:
-        return {}
-    definition = name if is_url(name) else _connection("data.connection", name).as_json()
-    mask_secret(definition)
-    return {variable_for(name): definition}
+    """The environment variables through which this task and its stages reach the pipeline's databases."""
+    variables = {
+        name: given if is_url(given) else _connection(_setting_of(pipeline, given), given).as_json()
+        for name, given in connections_of(pipeline).items()
+    }
+    for definition in variables.values():
+        mask_secret(definition)
+    return variables
+
+
+def _setting_of(pipeline: Pipeline, connection: str) -> str:
+    feeds = {"data": pipeline.data, **{f"events.{name}": log for name, log in pipeline.events.items()}}
+    return next(f"{key}.connection" for key, feed in feeds.items() if feed.connection == connection)
 
 
 def _connection(argument: str, conn_id: str) -> Connection:

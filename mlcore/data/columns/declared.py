@@ -10,6 +10,8 @@ from mlcore.tasks import task_class
 
 DAY = "__mlcore_day"
 """date32: the day that the row belongs to, or null."""
+MOMENT = "__mlcore_moment"
+"""timestamp[us]: the instant of the row's time in the pipeline's zone, or else of its day's start. Only with events."""
 LAST_DAY = "__mlcore_last_day"
 """date32: a forecast example's targets run from DAY to this day."""
 SLICE = "__mlcore_slice_"

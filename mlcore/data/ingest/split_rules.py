@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlcore.config import Pipeline
+from mlcore.config.events import last_labelled_day, outcome_gap_days
 from mlcore.data.columns.declared import BUCKET, DAY, LAST_DAY
 from mlcore.data.hashing import row_hashes, unit_interval
 from mlcore.data.ingest.cadence import horizon_days, windowing_of
@@ -23,6 +24,7 @@ def split_rule(
     """Resolve the split settings against the days that have rows."""
     paths: dict[SplitName, str | None] = {"eval": config.data.eval_path, "test": config.data.test_path}
     ready_made = [name for name, path in paths.items() if path]
+    date = last_labelled_day(config, date)
     first = config.data.first_day(date) if config.has_days else None
     rule = SplitRule(kind="hash", first_day=first, last_day=first and date, key=config.split.key, ready_made=ready_made)
     days = days_with_rows(rule, partitions)
@@ -48,9 +50,11 @@ def split_rule(
         )
     starts = [*days, date + _DAY]
     bounds = {"eval_from": starts[-1 - test_days - eval_days], "test_from": starts[-1 - test_days]}
-    if (bounds["eval_from"] - days[0]).days <= (gap := config.split.gap_days):
+    # A training row's outcome has to be over before the first held-out day begins.
+    gap, cause = max((config.split.gap_days, "split.gap_days"), (outcome_gap_days(config), "outcome.within"))
+    if (bounds["eval_from"] - days[0]).days <= gap:
         raise DataError(
-            f"split.gap_days leaves the {gap} days before {bounds['eval_from']} unused, and the rows of the window "
+            f"{cause} leaves the {gap} days before {bounds['eval_from']} unused, and the rows of the window "
             f"start on {days[0]}, so none is left to train on. Widen data.window_days, or shorten the gap."
         )
     rule = rule.model_copy(update={"gap_days": gap})

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.cells import mask
-from mlcore.data.columns.declared import BUCKET, DAY, name_in_file
-from mlcore.data.columns.timestamp.timestamps import Times, days_of
+from mlcore.data.columns.declared import BUCKET, DAY, MOMENT, name_in_file
+from mlcore.data.columns.timestamp.timestamps import INSTANT, Times, days_of
 from mlcore.data.columns.values import Converted, Unusable
 from mlcore.data.readers.buckets import key_buckets, row_buckets, with_digests
 from mlcore.data.readers.conversion import Converter
@@ -59,6 +59,8 @@ def make_batch(
     }
     columns = {name: each.values for name, each in converted.items()}
     columns[DAY] = _days(converted, settings, day, count)
+    if settings.adds_moments:
+        columns[MOMENT] = _moments(converted, settings, columns[DAY])
     if settings.by_hash:
         columns[BUCKET] = pa.array(_buckets(source, sources, file, settings, converter))
 
@@ -144,6 +146,16 @@ def _days(converted: dict[str, Converted], settings: ParseSettings, day: dt.date
     if not pa.types.is_timestamp(time.values.type):
         raise ConfigError(f"`data.time_column` is {settings.time_column!r}, so declare that column a timestamp.")
     return days_of(Times(time.values, time.zoned), settings.timezone)
+
+
+def _moments(converted: dict[str, Converted], settings: ParseSettings, days: pa.Array) -> pa.Array:
+    """A time without a zone is what the pipeline's clock showed."""
+    from mlcore.data.columns.timestamp.clock import instants_of
+
+    time = converted[settings.time_column] if settings.time_column else Converted(days.cast(pa.timestamp("us")))
+    written = time.values.cast(pa.int64()).fill_null(0).to_numpy()
+    zoned = time.zoned if isinstance(time.zoned, bool) else mask(time.zoned)
+    return pa.array(np.where(zoned, written, instants_of(written, settings.timezone))).cast(INSTANT)
 
 
 def _buckets(

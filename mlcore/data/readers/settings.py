@@ -35,6 +35,7 @@ class ParseSettings(Record):
     time_column: str | None = None
     timezone: str = "UTC"
     requires_time: bool = False
+    adds_moments: bool = False
     by_hash: bool = False
     hash_key: str | None = None
     hash_version: int = 1

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from mlcore.config import Pipeline
 from mlcore.config.query import HIDDEN_URL, is_url
+from mlcore.data.events.needs import stand_in_for_url
 from mlcore.errors import ConfigError
 from mlcore.storage.credentials import variable
 
@@ -29,11 +30,21 @@ def variable_for(connection: str) -> str:
     return URL_VARIABLE if is_url(connection) else f"AIRFLOW_CONN_{connection.upper()}"
 
 
+def connections_of(config: Pipeline) -> dict[str, str]:
+    """The connections of the data and of the logs, each under the environment variable that carries it."""
+    found = {variable_for(config.data.connection): config.data.connection} if config.data.connection else {}
+    for name, log in config.events.items():
+        if log.connection:
+            carried_as = stand_in_for_url(name) if is_url(log.connection) else log.connection
+            found[variable_for(carried_as)] = log.connection
+    return found
+
+
 def connection_variables(config: Pipeline) -> dict[str, str]:
-    """What another process needs in its environment to reach the database."""
-    connection = config.data.connection
-    text = connection and _definition(connection)
-    return {variable_for(connection): text} if connection and text else {}
+    """What another process needs in its environment to reach the databases."""
+    given = connections_of(config).items()
+    found = {name: each if is_url(each) and each != HIDDEN_URL else variable(name) for name, each in given}
+    return {name: text for name, text in found.items() if text}
 
 
 def url_of(connection: str) -> "URL":

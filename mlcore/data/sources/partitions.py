@@ -1,13 +1,15 @@
 """Finds the partitions of a run: one for each day of its window."""
 
 import datetime as dt
+from collections.abc import Iterable
 
 from mlcore.config import Pipeline
-from mlcore.data.sources import sources_for
+from mlcore.data.events.needs import Span, log_of
+from mlcore.data.sources import source_of_days, sources_for
 from mlcore.data.sources.links import with_links
 from mlcore.data.sources.source import Day, Source
 from mlcore.errors import MissingDataError
-from mlcore.records.data import Partition, Role
+from mlcore.records.data import Partition, Role, SourceFile
 
 
 def find_partitions(
@@ -21,7 +23,8 @@ def find_partitions(
         refresh_window(config, date, looking=looking)
     sources = sources_for(config, date, looking=looking)
     partitions = [partition for source in sources.values() for partition in _partitions(source)]
-    window, found = sources["data"].days, {each.date for each in partitions if each.role == "data"}
+    window = sources["data"].days if "data" in sources else []
+    found = {each.date for each in partitions if each.role == "data"}
     missing = [day for day in window if day and day not in found]
     allowed = config.data.max_missing_days
     if allowed is not None and len(missing) > allowed:
@@ -39,14 +42,30 @@ def refresh_window(config: Pipeline, date: dt.date, *, whole: bool = False, look
         for day in reversed(source.days) if source.takes_snapshots else ():
             source.refresh(day, always=whole)
             # The run is going to fail, so the other days need not be read.
-            if _needed(source) == [day] and not source.files(day):
+            if source.needed == [day] and not source.files(day):
                 return
 
 
 def partitions_on(config: Pipeline, date: dt.date) -> list[Partition]:
     """That day's own partitions as they are now, one for each role."""
-    one_day = config.model_copy(update={"data": config.data.model_copy(update={"window_days": 1})})
-    return [partition for partition in find_partitions(one_day, date)[0] if partition.date == date]
+    partitions = []
+    for source in (source_of_days(config, role, Span(date, date)) for role in sources_for(config, date)):
+        source.refresh(source.days[-1])
+        partitions += [partition for partition in _partitions(source) if partition.date == date]
+    return partitions
+
+
+def partitions_between(
+    config: Pipeline, role: Role, days: Span, planned: Iterable[Partition], *, refresh: bool
+) -> list[Partition]:
+    """Those that are there, for a command that only looks. The `planned` ones are taken as they are."""
+    source = source_of_days(config, role, days, looking=True)
+    found = {each.date: each.files for each in planned if each.role == role}
+    for day in (day for day in source.days if day not in found):
+        if refresh:
+            source.refresh(day)
+        found[day] = _files(source, day)
+    return [Partition(date=day, role=role, files=found[day]) for day in source.days if found.get(day)]
 
 
 def has_arrived(config: Pipeline, date: dt.date) -> bool:
@@ -55,7 +74,8 @@ def has_arrived(config: Pipeline, date: dt.date) -> bool:
 
 def awaited(config: Pipeline, date: dt.date) -> MissingDataError | None:
     """The error that a run for `date` would meet, if rows that it must have are not there. Nothing is written."""
-    late = (each for each in sources_for(config, date).values() if not any(map(each.has_arrived, _needed(each))))
+    sources = sources_for(config, date).values()
+    late = (each for each in sources if each.needed and not any(map(each.has_arrived, each.needed)))
     return next(map(_missing, late), None)
 
 
@@ -63,29 +83,29 @@ def current_partition(
     config: Pipeline, role: Role, day: Day, *, refresh: bool = False, looking: bool = False
 ) -> Partition | None:
     """One day as it is now, or None if it is absent. A query is run again only with `refresh`, which only looks."""
-    source = sources_for(config, day or config.schedule.default_date(), looking=looking or refresh).get(role)
-    if source is None or source.days[-1] != day:
+    date = day or config.schedule.default_date()
+    if role not in sources_for(config, date):
+        return None
+    source = source_of_days(config, role, Span(date, date), looking=looking or refresh)
+    if source.days[-1] != day:
         return None
     if refresh:
         source.refresh(day, always=True)
-    files = source.files(day)
-    return Partition(date=day, role=role, files=with_links(files, config)) if files else None
+    return Partition(date=day, role=role, files=files) if (files := _files(source, day)) else None
 
 
 def _partitions(source: Source) -> list[Partition]:
-    found = {day: files for day in source.days if (files := source.files(day))}
-    if not found.keys() & _needed(source):
+    found = {day: files for day in source.days if (files := _files(source, day))}
+    if source.needed and not found.keys() & source.needed:
         raise _missing(source)
-    return [
-        Partition(date=day, role=source.role, files=with_links(files, source.config)) for day, files in found.items()
-    ]
+    listed = sorted({*found, *source.days_to_watch}, key=lambda day: day or dt.date.min)
+    return [Partition(date=day, role=source.role, files=found.get(day, [])) for day in listed]
+
+
+def _files(source: Source, day: Day) -> list[SourceFile]:
+    return source.files(day) if log_of(source.role) else with_links(source.files(day), source.config)
 
 
 def _missing(source: Source) -> MissingDataError:
     day = source.days[-1]
     return MissingDataError(f"{f'The partition for {day}' if day else 'The data'} {source.absence(day)}")
-
-
-def _needed(source: Source) -> list[Day]:
-    """A run needs one of these days: its own of the data, and any of a ready-made split."""
-    return source.days[-1:] if source.role == "data" else source.days[::-1]

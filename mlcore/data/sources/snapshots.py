@@ -74,7 +74,7 @@ class SnapshotSource(Source):
     @property
     def labels(self) -> list[str]:
         """A day is read again for as long as one of these columns has blanks."""
-        return self.config.label
+        return [] if self.config.outcome else self.config.label
 
     def check(self, day: Day, rows: "Spool") -> None:
         """Raise if these rows should not become the day's snapshot."""

@@ -50,3 +50,13 @@ class Source(ABC):
             return [None]
         first = self.config.data.first_day(self.date)
         return [dt.date.fromordinal(day) for day in range(first.toordinal(), self.date.toordinal() + 1)]
+
+    @property
+    def needed(self) -> list[Day]:
+        """A run needs one of these days, if there are any: its own of the data, and any of a ready-made split."""
+        return self.days[-1:] if self.role == "data" else self.days[::-1]
+
+    @property
+    def days_to_watch(self) -> list[dt.date]:
+        """Days that a plan lists even without files of their own, so that they can be accepted or found corrected."""
+        return []

@@ -1,0 +1,220 @@
+"""A shard's keys, times and values, sorted by a hash of the key, so that a worker reads only its range of keys."""
+
+import datetime as dt
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlcore.config import Pipeline
+from mlcore.config.events import has_two_classes
+from mlcore.config.history import OWN_ROWS
+from mlcore.data.columns.cells import mask
+from mlcore.data.columns.declared import MOMENT
+from mlcore.data.columns.timestamp.clock import local_days
+from mlcore.data.events.needs import REVISION, Grouping, Span, groupings_of
+from mlcore.data.events.windows import Timeline
+from mlcore.data.hashing import mixed, row_hashes
+from mlcore.data.ingest.pieces import read_shards
+from mlcore.records.base import Record
+from mlcore.records.data import ParsedPartition
+from mlcore.storage import Location
+from mlcore.storage.fingerprints import fingerprint
+from mlcore.storage.workspace import Workspace
+from mlcore.tasks.binary import is_positive
+
+KEY, TIME, PLACE = "key", "time", "place"
+VALUE, TEXT = "value of ", "text of "
+BLANK = 0
+"""The key of a row in which one of the key's columns is blank. It matches no other."""
+_GROUP_ROWS = 16_384
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class IndexSettings(Record):
+    by: tuple[str, ...]
+    timezone: str
+    values: list[str] = []
+    keeps_text: bool = False
+    """Whether the key's columns are kept as they are written, for the rows of `data.each`."""
+    positive_of: dict[str, str | None] = {}
+    """The positive class of a binary label among the values, which becomes 1."""
+
+
+class Index(Record):
+    json_indent = None
+
+    path: str
+    """Relative to the pipeline's folder."""
+    days: dict[dt.date, int]
+    """The rows of each local day."""
+    digests: dict[dt.date, int]
+    """Of each day's rows that have a key. It is a sum, so the shards of a day add up."""
+
+
+@dataclass(frozen=True)
+class IndexedShard:
+    name: str
+    """The same in any store for the same rows."""
+    path: str
+    date: dt.date | None
+    """Its partition's."""
+    indexes: dict[tuple[str, ...], Index]
+
+    @property
+    def days(self) -> dict[dt.date, int]:
+        return next(iter(self.indexes.values())).days
+
+
+class KeyRange(NamedTuple):
+    first: int = 0
+    last: int = 2**64 - 1
+
+    @classmethod
+    def parts(cls, count: int) -> list["KeyRange"]:
+        return [cls(2**64 * number // count, 2**64 * (number + 1) // count - 1) for number in range(count)]
+
+
+def settings_for_log(config: Pipeline, log: str, *, is_built: bool = False) -> list[IndexSettings]:
+    """The pipeline's own rows have their outcome only once they are built."""
+    lacking = config.label if log == OWN_ROWS and config.outcome and not is_built else []
+    listed = config.data.each and Grouping.of(config.data.each)
+    labels = {config.label[0]: config.positive_label} if log == OWN_ROWS and has_two_classes(config) else {}
+    zone = config.schedule.timezone
+    return [
+        IndexSettings(
+            by=each.by,
+            timezone=zone,
+            values=[name for name in values if name not in lacking],
+            keeps_text=each == listed,
+            positive_of=labels,
+        )
+        for each, values in groupings_of(config).items()
+        if each.log == log
+    ]
+
+
+def settings_for_rows(config: Pipeline) -> list[IndexSettings]:
+    keys = dict.fromkeys(each.by for each in groupings_of(config))
+    return [IndexSettings(by=by, timezone=config.schedule.timezone) for by in keys]
+
+
+def indexed(
+    config: Pipeline, partitions: Iterable[ParsedPartition], settings: list[IndexSettings]
+) -> list[IndexedShard]:
+    """The partitions' shards. Each is indexed once, on Beam."""
+    from mlcore.data.beam import run_each
+
+    workspace = Workspace.of(config)
+    outputs, readings = workspace.outputs("index", Index), [fingerprint(REVISION, each) for each in settings]
+    shards = {
+        shard.key or f"{parsed.key}-{number}": (shard.path, parsed.date)
+        for parsed in partitions
+        for number, shard in enumerate(parsed.shards)
+    }
+    # By path, since an index names its rows by their place in the file.
+    keys = {path: [fingerprint(path, reading) for reading in readings] for path, _ in shards.values()}
+    found = {key: output.value for each in keys.values() for key in each if (output := outputs.find(key))}
+    new = [(path, each) for path, each in keys.items() if not found.keys() >= set(each)]
+    made = run_each(functools.partial(_index, workspace, settings), new, config.beam.args, workspace.home)
+    found |= {key: Index.model_validate(fields) for each in made for key, fields in each.items()}
+    return [
+        IndexedShard(name, path, date, {each.by: found[key] for each, key in zip(settings, keys[path], strict=True)})
+        for name, (path, date) in shards.items()
+    ]
+
+
+def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str, list[str]]) -> dict[str, object]:
+    path, keys = shard
+    table, outputs = read_shards([(workspace.home / path).url]), workspace.outputs("index", Index)
+    return {
+        key: outputs.obtain(key, functools.partial(write_index, table, each, workspace.home)).value.model_dump(
+            mode="json"
+        )
+        for key, each in zip(keys, settings, strict=True)
+    }
+
+
+def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder: Location) -> Index:
+    keys, times = keys_of(table, settings.by), moments_of(table)
+    values = {VALUE + name: _numbers(table[name].combine_chunks(), name, settings) for name in settings.values}
+    texts = {TEXT + name: table[name] for name in settings.by if settings.keeps_text}
+    places = np.arange(len(keys), dtype=np.int32)
+    in_order = pa.table({KEY: keys, TIME: times, PLACE: places, **values, **texts}).take(np.argsort(keys))
+    with folder.staged() as local:
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": [KEY]}
+        pq.write_table(in_order, local / "index.parquet", _GROUP_ROWS, version="2.6", **plain)
+
+    hashes = keys
+    for column in (times, *values.values()):
+        hashes = mixed(hashes + column.view(np.uint64))
+    days = local_days(times, settings.timezone).astype(np.int32)
+    by_day = np.argsort(days, kind="stable")
+    numbers, starts, counts = np.unique(days[by_day], return_index=True, return_counts=True)
+    sums = np.add.reduceat(np.where(keys == BLANK, np.uint64(0), hashes)[by_day], starts)
+    dates = numbers.astype("datetime64[D]").tolist()
+    return Index(
+        path=home.relative(folder / "index.parquet"),
+        days=dict(zip(dates, counts.tolist(), strict=True)),
+        digests=dict(zip(dates, sums.tolist(), strict=True)),
+    )
+
+
+def keys_of(table: pa.Table, by: Sequence[str]) -> np.ndarray:
+    """Hashes of 64 bits. The chance that any two of a million keys share one is 1 in 37 million."""
+    keys = row_hashes(table[name] for name in by)
+    for name in by:
+        keys[mask(table[name].combine_chunks().is_null())] = BLANK
+    return keys
+
+
+def moments_of(table: pa.Table) -> np.ndarray:
+    return np.asarray(table[MOMENT].cast(pa.int64()).to_numpy())
+
+
+def _numbers(column: pa.Array, name: str, settings: IndexSettings) -> np.ndarray:
+    """NaN for a missing value. A category becomes 53 bits of its hash, which is all that `distinct` needs."""
+    if name in settings.positive_of:
+        encoded = column.dictionary_encode()
+        sides = [is_positive(value, settings.positive_of[name]) for value in encoded.dictionary.to_pylist()]
+        column = pa.array(sides, pa.bool_()).cast(pa.float64()).take(encoded.indices)
+    if pa.types.is_string(column.type):
+        return np.where(mask(column.is_valid()), row_hashes([column]) >> np.uint64(11), np.nan)
+    values = column.to_numpy(zero_copy_only=False)
+    # As for any feature, a number that float32 cannot hold is missing. Adding 0 makes -0 a plain 0.
+    return np.where(np.abs(values) <= _LARGEST, values + 0.0, np.nan)
+
+
+def paths_in(shards: Iterable[IndexedShard], by: tuple[str, ...], days: Span) -> list[str]:
+    """Of the indexes that have rows of these days."""
+    return [shard.indexes[by].path for shard in shards if any(map(days.holds, shard.days))]
+
+
+def read_index(file: Location, columns: list[str], keys: KeyRange) -> pa.Table:
+    with file.open() as stream:
+        parquet = pq.ParquetFile(stream)
+        bounds = [parquet.metadata.row_group(number).column(0).statistics for number in range(parquet.num_row_groups)]
+        groups = [number for number, each in enumerate(bounds) if each.min <= keys.last and keys.first <= each.max]
+        table = parquet.read_row_groups(groups, [KEY, *columns], use_threads=False)
+    found = table[KEY].to_numpy()
+    first = np.searchsorted(found, np.uint64(keys.first))
+    return table.slice(first, np.searchsorted(found, np.uint64(keys.last), "right") - first)
+
+
+def read_events(home: Location, paths: Sequence[str], columns: list[str], keys: KeyRange) -> pa.Table:
+    """The events in the range that have a key, with their times and `columns`."""
+    keyed = keys._replace(first=max(keys.first, BLANK + 1))
+    if not paths:
+        empty = {name: pa.array([], pa.string() if name.startswith(TEXT) else pa.float64()) for name in columns}
+        return pa.table({KEY: pa.array([], pa.uint64()), TIME: pa.array([], pa.int64()), **empty})
+    return pa.concat_tables(read_index(home / path, [TIME, *columns], keyed) for path in paths)
+
+
+def timeline_of(events: pa.Table) -> Timeline:
+    names = [name for name in events.column_names if name.startswith(VALUE)]
+    values = {name.removeprefix(VALUE): events[name].to_numpy() for name in names}
+    return Timeline(events[KEY].to_numpy(), events[TIME].to_numpy(), values)

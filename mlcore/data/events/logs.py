@@ -1,0 +1,159 @@
+"""Opens a log: reads its new partitions, makes sure that no day is missing, and indexes it by key."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from mlcore.config import Pipeline
+from mlcore.config.history import OWN_ROWS
+from mlcore.data.events.coverage import days_late, empty_days
+from mlcore.data.events.index import IndexedShard, indexed, settings_for_log
+from mlcore.data.events.needs import DAY, Span, config_of, errors_of, in_words_of, role_of, settings_of
+from mlcore.data.events.reading import Code, with_moments
+from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.stored import StoredPartition
+from mlcore.data.readers.settings import parse_settings
+from mlcore.errors import DataError, MissingDataError
+from mlcore.records.data import Partition
+from mlcore.storage.workspace import Workspace
+
+_RECENT_FOLDERS = 7
+_DAYS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Log:
+    name: str
+    known: Span
+    """The days whose events are all here."""
+    shards: list[IndexedShard]
+    partitions: list[StoredPartition] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def digests(self, by: tuple[str, ...], days: Span) -> list[int]:
+        """Of the events of each day, as far as the log reaches. A day without events has 0."""
+        return [self._digests[by, day] % 2**64 for day in Span(days.first, min(days.last, self.known.last)).days]
+
+    def events_in(self, days: Span) -> int:
+        return sum(count for shard in self.shards for day, count in shard.days.items() if days.holds(day))
+
+    @cached_property
+    def _digests(self) -> Counter[tuple[tuple[str, ...], dt.date]]:
+        digests = Counter[tuple[tuple[str, ...], dt.date]]()
+        for by, index in (each for shard in self.shards for each in shard.indexes.items()):
+            digests.update({(by, day): digest for day, digest in index.digests.items()})
+        return digests
+
+
+def title_of(log: str) -> str:
+    return "the pipeline's own rows" if log == OWN_ROWS else f"the log {log!r}"
+
+
+def read_log(
+    config: Pipeline, name: str, partitions: Sequence[Partition], needed: Span, code: Code
+) -> list[StoredPartition]:
+    """The partitions, parsed and profiled. Each is read once."""
+    view = config_of(config, name)
+    parsing = with_moments(parse_settings(view, code), view).model_copy(update={"keeps_unlabelled": True})
+    profiling = ProfileSettings.of(view)
+    # To the readers, the log is the data of `view`.
+    keyed = by_key([each.model_copy(update={"role": "data"}) for each in partitions], parsing, profiling)
+    with errors_of(name):
+        stored = stored_partitions(
+            Workspace.of(config), keyed, parsing, profiling, config.beam.args, needed.last, needed.first - DAY
+        )
+    return [replace(each, source=each.source.model_copy(update={"role": role_of(name)})) for each in stored]
+
+
+def open_log(
+    config: Pipeline,
+    name: str,
+    partitions: Sequence[Partition],
+    needed: Span,
+    date: dt.date | None,
+    code: Code,
+    due: dt.date = dt.date.min,
+) -> Log:
+    """The log as it was at the end of `date`. Without one, it goes as far as it has come, and at least to `due`."""
+    settings, stored = settings_of(config, name), []
+    for each in read_log(config, name, partitions, needed, code):
+        day = each.source.date
+        if (fault := unreadable(each, settings.max_bad_rows)) is None:
+            stored.append(each)
+        elif date or day is None or day <= needed.last:
+            which = f" for {day}" if day else ""
+            raise DataError(in_words_of(name, f"The events of {title_of(name)}{which} cannot be read. {fault}"))
+    shards = indexed(config, [each.reading.parsed for each in stored], settings_for_log(config, name))
+
+    folders, counts = _events_by_day(stored, shards)
+    arrived, yesterday = sorted(folders or counts), config.schedule.local_day() - DAY
+    last = date or max([due, *(day for day in arrived if day <= yesterday)])
+    if not arrived or arrived[0] > last:
+        if date or due >= needed.first:
+            raise MissingDataError(f"There is no event in {title_of(name)} from {needed.first} to {last}. Check it.")
+        return Log(name, Span(needed.first, needed.first - DAY), [])
+
+    late = days_late((day, folders[day]) for day in sorted(folders)[-_RECENT_FOLDERS:])
+    known = Span(max(arrived[0], needed.first), last - late * DAY)
+    relied_on = Span(known.first, last if date else min(last, needed.last))
+    absent = [day for day in relied_on.days if folders and day not in folders and not settings.may_be_empty(day)]
+    since_start = {day: count for day, count in counts.items() if day >= arrived[0]}
+    empty = empty_days(since_start, Span(known.first, min(known.last, relied_on.last)), settings.may_be_empty)
+    if missing := sorted({*absent, *empty}):
+        raise _missing(name, missing)
+    log = Log(name, known, shards, stored, _notes(name, needed, arrived[0], late))
+    if known.last < due:
+        raise MissingDataError(f"The rows need the events of {due}. {log.notes[-1]}")
+    return log
+
+
+def _events_by_day(
+    stored: list[StoredPartition], shards: list[IndexedShard]
+) -> tuple[dict[dt.date, Counter[dt.date]], Counter[dt.date]]:
+    """For the files of each day, and for the whole log. One file that holds every day has shards only for some."""
+    folders = {each.source.date: Counter[dt.date]() for each in stored if each.source.date}
+    for shard in shards:
+        if shard.date:
+            folders[shard.date].update(shard.days)
+    counts = Counter[dt.date]()
+    for days in folders.values() or [each.reading.parsed.days for each in stored]:
+        counts.update(days)
+    return folders, counts
+
+
+def unreadable(partition: StoredPartition, max_bad_rows: int) -> str | None:
+    reading = partition.reading
+    if reading.absent:
+        return f"{partition.source.files[0].url} has no column {reading.absent[0]!r}. Correct the files or the name."
+    if reading.parsed.bad_rows > max_bad_rows:
+        return f"{reading.first_bad[0]} There are more such rows than `data.max_bad_rows` allows."
+    return reading.failure
+
+
+def _missing(name: str, days: list[dt.date]) -> MissingDataError:
+    shown = ", ".join(map(str, days[:_DAYS_SHOWN]))
+    more = f" and {len(days) - _DAYS_SHOWN} more days" if len(days) > _DAYS_SHOWN else ""
+    allow = "set `data.max_missing_days`" if name == OWN_ROWS else f"list it under `events.{name}.quiet_days`"
+    return MissingDataError(
+        f"Events are missing from {title_of(name)} on {shown}{more}, which would be read as if nothing had happened. "
+        f"Restore them. If nothing did happen on a day, {allow}."
+    )
+
+
+def _notes(name: str, needed: Span, begins: dt.date, late: int) -> list[str]:
+    notes = []
+    if begins > needed.first:
+        notes.append(
+            f"The first day of {title_of(name)} is {begins}, and the rows' windows reach back to {needed.first}. "
+            "A history that starts before that day counts only the events since."
+        )
+    if late:
+        notes.append(
+            f"Many events of {title_of(name)} come in the files of a later day, so its last {late} "
+            f"{'day is' if late == 1 else 'days are'} not complete and not used. If the files are divided by the days "
+            "of another time zone, make that `schedule.timezone`."
+        )
+    return notes
