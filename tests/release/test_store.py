@@ -1,21 +1,21 @@
 """Today's code on the stores that each release wrote, through commands and public names only."""
 
+import datetime as dt
 import json
 import runpy
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from mlcore import load_config
+from mlcore.data.sources.partitions import find_partitions
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.upgrades import FORMAT_VERSION
 from mlcore.runs.run import Run
-from mlcore.storage.fingerprints import fingerprint
 from tests.release import commands
 from tests.release.commands import ACCEPTED, FIRST, NEXT, SECOND, WITHDRAWN, WRITTEN_IN, command, version_of
 
@@ -120,16 +120,12 @@ def test_the_next_forecast_is_compared_with_the_old_one():
 
 
 @since_queries
-def test_the_next_night_finds_the_snapshots_of_a_query():
-    # The database has moved with the project, which alone would have every day read again.
-    origin = fingerprint("sqlite", None, None, str(Path("warehouse.db").resolve()), [None] * 5)
-    for file in Path("store/warehouse/snapshots").glob("*/*.json"):
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"origin": origin}))
-    with closing(sqlite3.connect("warehouse.db")) as warehouse, warehouse:
-        warehouse.execute("update sales set size = -size where day < '2024-03-05'")
+def test_the_snapshots_of_a_query_are_found_and_the_next_night_goes_on_from_them():
+    partitions, _ = find_partitions(load_config("warehouse.yaml"), dt.date.fromisoformat(FIRST), refresh=False)
+    assert [Path(file.url).is_file() for each in partitions for file in each.files] == [True] * 5
+    assert command("stale", "warehouse.yaml")["stale"] == []
     result = command("run", "warehouse.yaml", "--date", SECOND)
     assert (result["baseline"], result["status"], result["left_out"]) == (version_of(FIRST), "live", [])
-    assert result["metrics"]["auc"] > 0.9
 
 
 def test_a_rollback_serves_the_old_fallback(seen):

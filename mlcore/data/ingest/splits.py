@@ -33,7 +33,8 @@ class Splits:
 
     @property
     def names(self) -> Sequence[SplitName]:
-        return ["train"] if self.learned else SPLITS
+        """A refit needs the eval rows to carry a threshold over. Windows have none, and would have to be cut again."""
+        return ["train"] if self.learned and self.rule.windowing else SPLITS
 
     def members(self, split: SplitName) -> list[SplitName]:
         """The splits whose rows this one holds."""

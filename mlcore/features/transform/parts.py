@@ -129,7 +129,8 @@ def parts_of(splits: Splits, split: SplitName) -> list[Part]:
 def transform_parts(graph: FittedGraph, parts: Sequence[Part]) -> list[list[PieceReport]]:
     """For each part, its pieces. Those that are not stored yet go through the graph."""
     config, outputs = parts[0].splits.config, Workspace(parts[0].splits.home).outputs(EXAMPLES, _PartReport)
-    by_key = {part.key(graph.id): part for part in parts}
+    keys = [part.key(graph.id) for part in parts]
+    by_key = dict(zip(keys, parts, strict=True))
     stored = {key: found for key in by_key if (found := outputs.find(key))}
     if attempts := {key: outputs.attempt(key) for key in by_key if key not in stored}:
         fresh = {each.key for key in attempts for each in by_key[key].splits.partitions}
@@ -145,7 +146,7 @@ def transform_parts(graph: FittedGraph, parts: Sequence[Part]) -> list[list[Piec
         for (key, _), report in zip(tasks, reports, strict=True):
             pieces[key].append(report)
         stored |= {key: outputs.commit(attempt, _PartReport(pieces=pieces[key])) for key, attempt in attempts.items()}
-    return [_placed(stored[key], part) for key, part in by_key.items()]
+    return [_placed(stored[key], by_key[key]) for key in keys]
 
 
 def _placed(output: Output[_PartReport], part: Part) -> list[PieceReport]:

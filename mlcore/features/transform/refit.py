@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from mlcore.data.ingest.splits import Splits
 from mlcore.features.transform.encoders import Encoder
-from mlcore.features.transform.parts import FittedGraph, parts_of, transform_parts
+from mlcore.features.transform.parts import FittedGraph
 from mlcore.features.transform.summaries import merged
 from mlcore.features.transform.transforming import Examples, transform_splits
 from mlcore.records.analysis import AnalysisChoice
-from mlcore.records.training import ExampleFile, Transformed
+from mlcore.records.training import Transformed
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output
 from mlcore.storage.workspace import Workspace
@@ -33,15 +33,7 @@ def transform_for_refit(encoder: Encoder, splits: Splits, own: Output[Transforme
         label = own.value.label.model_copy(update={"never_negative": record.label.never_negative})
         output = replace(own, value=record.model_copy(update={"label": label}))
     rule = own.value.rule.model_copy(update={"has_eval": False})
-    files = output.value.files | {"eval": _eval_files(FittedGraph.stored(encoder, output), splits)}
-    return replace(output, value=output.value.model_copy(update={"rule": rule, "files": files}))
-
-
-def _eval_files(graph: FittedGraph, splits: Splits) -> list[ExampleFile]:
-    """A fitted threshold is carried over on these rows. Windows have no threshold, and would have to be cut again."""
-    parts = [] if splits.rule.windowing else parts_of(splits, "eval")
-    reports = transform_parts(graph, parts) if parts else []
-    return [each.file for pieces in reports for each in pieces if each.file.rows]
+    return replace(output, value=output.value.model_copy(update={"rule": rule}))
 
 
 def _brings_new_values(examples: Examples, choice: AnalysisChoice | None) -> bool:

@@ -32,7 +32,6 @@ class Examples:
 
     @classmethod
     def under(cls, graph: FittedGraph, splits: Splits) -> Self:
-        """A refit has only a training split."""
         parts = [(split, part) for split in splits.names for part in parts_of(splits, split)]
         pieces: dict[SplitName, list[tuple[Part, PieceReport]]] = {split: [] for split in splits.names}
         for (split, part), reports in zip(parts, transform_parts(graph, [part for _, part in parts]), strict=True):

@@ -93,6 +93,7 @@ def test_a_refit_takes_the_stored_examples_of_every_split(written, project):
     assert {place_of(file, refit.files).url for file in refit.value.files["train"]} == places(second)
     assert (refit.files, refit.value.label, refit.value.rule.has_eval) == (own.files, own.value.label, False)
     assert refit.value.trained_rows.days == [(days_ago(5), SECOND)]
+    assert refit.value.files["eval"] == own.value.files["eval"], "A fitted threshold is carried over on these."
 
 
 def test_a_refit_learns_a_value_that_only_the_held_out_days_have(project):
