@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from mlcore.records.model import SPEC_FILE, ModelSpec
 from mlcore.registry.history import history_of
 from mlcore.registry.lineage import sources_of
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import model_location
 from mlcore.runs.plan import Plan
+from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
 
 _INTERNAL = {"number", "passed", "model", "identity", "aliases", "run", "outputs", "trained_rows", "held_out"}
@@ -32,5 +34,13 @@ def describe_version(workspace: Workspace, state: State, number: int) -> dict[st
         "model_path": None if removed else model_location(workspace, version).url,
         "report_path": (folder / "report.html").url if plan else None,
         "data": [each.model_dump(mode="json", exclude={"files": {"__all__": {"stamp"}}}) for each in partitions],
-        "settings": plan.config.model_dump(mode="json", exclude_none=True) if plan else None,
+        "settings": _settings(plan, model_location(workspace, version)) if plan else None,
     }
+
+
+def _settings(plan: Plan, model: Location) -> dict[str, Any]:
+    """Where the pipeline file gives no threshold, the model's own is filled in."""
+    settings = plan.config.model_dump(mode="json", exclude_none=True)
+    if "threshold" not in settings and (spec := ModelSpec.read_if_present(model / SPEC_FILE)):
+        settings["threshold"] = spec.threshold
+    return settings
