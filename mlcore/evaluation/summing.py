@@ -101,10 +101,10 @@ class Survey:
             return Judged(refusal, Curves(), split.sample)
         if seen := rows - own:
             notes.append(f"{seen:,} test rows were left out, because the model or an ancestor has trained on them.")
-        found_of_each = zip(_EARLIER, versions, found["counts"], found["failures"], strict=False)
+        found_of_each = zip(_EARLIER, versions, np.array(found["counts"]).tolist(), found["failures"], strict=False)
         earlier = {
-            name: gate.Earlier(version, own, *counts.tolist(), failure=failure.value if failure else "")
-            for name, version, counts, failure in found_of_each
+            name: gate.Earlier(version, own, unseen, scored, shared, failure.value if failure else "")
+            for name, version, (unseen, scored, shared), failure in found_of_each
         }
         bins = {key: ScoreBins.of(*(each.columns[0] for each in samples)) for key, samples in found["scores"].items()}
         return Summing(split, names, earlier, bins, np.array(sorted(found["blocks"] or ())), notes)

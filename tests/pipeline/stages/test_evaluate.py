@@ -55,6 +55,7 @@ def config(tmp_path_factory):
         "weight": "w",
         "threshold": {"recall": 0.6},
         "data": {"path": "{date}.csv"},
+        "model": {"type": "network"},  # Trees would learn under the settings of `untrained`.
         "train": {"epochs": 6, "refit": False},
         "gate": {"slices": ["shop"], "max": {"brier": 0.5}},
         "module_file": "own.py",
