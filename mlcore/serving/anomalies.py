@@ -106,8 +106,8 @@ class InputCheck:
         """Each is a sentence or two, and whether it shows that the column is broken."""
         kinds, name = counts.kinds, repr(spec.name)
         present, missing = kinds["present"], kinds["missing"]
-        # A window has steps without a value, and a row may well have no tag.
-        if missing and profile.present and profile.stand_ins:
+        # A forecast's window has a shape and no stand-ins. It may well have steps without a value.
+        if missing and profile.present and (profile.stand_ins or not spec.shape):
             usual = profile.missing / (profile.missing + profile.present)
             is_blank = _is_nearly_all(missing, missing + present) and usual <= _MOST_USUAL_SHARE
             if is_blank or profile.fills_missing:

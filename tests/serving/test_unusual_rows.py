@@ -1,11 +1,14 @@
 """Rows that training never showed get a sound answer from the default model, or stop the batch."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
 
 import mlcore
+from mlcore.serving import predictor
 from mlcore.serving.batch import predict_file
 from tests.pipelines import LAST_DAY, write_project
 
@@ -43,7 +46,11 @@ def trained(tmp_path_factory):
     defaults = {"model": {}, "train": {}, "validate": {}}
     folder = tmp_path_factory.mktemp("claims")
     file = write_project(folder, claims, days=5, task="regression", label="cost", features=FEATURES, **defaults)
-    return file, mlcore.run(file, LAST_DAY)
+    result = mlcore.run(file, LAST_DAY)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(predictor, "load_model", functools.cache(predictor.load_model))
+        yield file, result
+        predictor.load_model.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +117,7 @@ def test_the_end_of_a_long_text_is_read(served):
     [
         ({"code": ROWS.code.astype(int)}, r"'code' is unknown .* 200 of 200 .* holds '210\d', .* knows '0210\d'"),
         ({"age": np.nan}, "'age' is blank in 200 of 200"),
+        ({"note": ""}, "'note' is blank in 200 of 200"),
         ({"age": ROWS.age * 365}, "'age' lies far outside"),
         ({"age": 0}, "'age' lies far outside"),
     ],

@@ -47,6 +47,8 @@ def tally_inputs(config: Pipeline, table: pa.Table, inputs: Sequence[InputSpec])
             cells = tensors.graph_values(values).to_numpy().reshape(table.num_rows, -1)
             is_whole = (np.isfinite(cells) & (cells != tensors.missing)).all(axis=1)
             tallies[spec.name] = _number_tally(cells[is_whole], len(cells), is_array=bool(spec.shape))
+        elif not spec.shape:
+            tallies[spec.name] = InputTally(present=len(values) - values.null_count, missing=values.null_count)
     return tallies
 
 
@@ -61,10 +63,13 @@ def with_profiles(
     for spec in inputs:
         profile, made = None, [each for each in tensors if spec.name in each.features and not each.for_student]
         if tallies := [piece[spec.name] for piece in pieces if spec.name in piece]:
-            is_category = tensors_of(spec.type).has_known_values
-            profile = _category_profile(spec, tallies, made, graph) if is_category else _number_profile(spec, tallies)
-        elif spec.type == "text" and (limits := [limit for limit in map(_most_tokens, made) if limit]):
-            profile = InputProfile(max_tokens=min(limits))
+            if tensors_of(spec.type).has_known_values:
+                profile = _category_profile(spec, tallies, made, graph)
+            elif tensors_of(spec.type).has_stand_ins:
+                profile = _number_profile(spec, tallies)
+            else:
+                most = min(filter(None, map(_most_tokens, made)), default=None)
+                profile = _counted(tallies).model_copy(update={"max_tokens": most})
         profiled.append(spec.model_copy(update={"profile": profile}))
     return profiled
 

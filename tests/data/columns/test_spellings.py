@@ -19,12 +19,13 @@ from mlcore.serving.export.requests import Respeller
         (["Straße"], "STRASSE", "Straße"),
         (["İzmir"], "izmir", "İzmir"),
         (["Київ"], "КИЇВ", "Київ"),
+        (["O'Fallon"], "o\u2019fallon", "O'Fallon"),
         (["m2"], "m²", None),
         (["02116"], "2116", None),
         (["."], "", None),
     ],
 )
-def test_only_case_width_a_full_stop_and_booleans_are_spellings(known, given, meant):
+def test_only_case_width_punctuation_and_booleans_are_spellings(known, given, meant):
     assert KnownValues(known).by_key.get(key_of(given)) == meant
 
 

@@ -21,6 +21,8 @@ _BOOLEANS = [
     *(("waar", "onwaar"), ("prawda", "fałsz"), ("истина", "ложь")),
     *(("ja", "nein"), ("oui", "non"), ("sí", "no"), ("sim", "não"), ("да", "нет"), ("是", "否"), ("はい", "いいえ")),
 ]
+# What word processors and phones put in the place of these, as one types.
+_TYPESET = {"'": "\u2018\u2019\u02bc", '"': "\u201c\u201d\u201e", "-": "\u2010\u2011\u2013\u2014", " ": "\u00a0\u202f"}
 # No later character has a case or a width.
 _LAST_FOLDED = 0x1E943
 
@@ -53,7 +55,7 @@ def known_values(profile: InputProfile | None, assets: Location) -> list[str]:
 
 
 def key_of(value: str) -> str:
-    """The value in one case and one width, with its accents apart from their letters, and no final full stop."""
+    """The value in one case and width, with plain punctuation, accents apart from letters, and no final full stop."""
     return re.sub(*FINAL_STOP, value.translate(folded_characters()))
 
 
@@ -68,6 +70,7 @@ def folded_characters() -> dict[int, str]:
         folded[point] = unicodedata.normalize("NFD", character.casefold())
     # Turkish pairs its dotted and dotless i in another way than all other languages do.
     folded |= dict.fromkeys(map(ord, "İı"), "i")
+    folded |= {ord(each): plain for plain, typeset in _TYPESET.items() for each in typeset}
     return {point: text for point, text in folded.items() if text != chr(point)}
 
 
