@@ -17,7 +17,7 @@ from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.selection import Criterion, choose
 from mlcore.learners.setup import Setup
 from mlcore.records.model import LabelSpec, ModelSpec
-from mlcore.records.training import Checkpoint, Search, Trained
+from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Search, Trained
 from mlcore.storage import Location
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ class Fitted:
     @property
     def exists(self) -> bool:
         """False once a clean-up has removed the checkpoint."""
-        return (self.folder / self.checkpoint.file).exists()
+        stored = self.folder / self.checkpoint.file
+        return (stored / "saved_model.pb" if self.checkpoint.file == SAVED_BY_RUN_FN else stored).exists()
 
     @cached_property
     def arrays(self) -> "Arrays":

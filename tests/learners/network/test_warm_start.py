@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mlcore.data.columns.vocabulary import read_vocabulary
+from mlcore.learners.from_run import dataset_of, selected_model
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Trained, Transformed
 from mlcore.serving.predictor import load_model
@@ -40,7 +41,11 @@ def test_a_warm_start_begins_with_its_bases_predictions_though_ids_and_scaling_c
 
     rows = next(labelled(second, "train"))
     base, continued = (load_model(locate(run.result().model_path)).outputs(rows) for run in (first, second))
-    np.testing.assert_allclose(continued, base, atol=1e-4)
+    is_new = np.array(rows["colour"].to_pylist()) == "amber"
+    np.testing.assert_allclose(continued[~is_new], base[~is_new], atol=1e-4)
+    # The base's export gives a new colour the mean answer of the known ones, and its network that of the unknown id.
+    unknown = selected_model(first).predictor.outputs(dataset_of(first, "train").raw.tensors(rows))
+    np.testing.assert_allclose(continued[is_new], unknown.numpy()[is_new], atol=1e-4)
     assert second.result().base_model == first.result().version
     assert second.result().steps <= first.result().steps / 2
     assert second.output("train", Trained).value.trained_rows[0].days == [(days_ago(5), days_ago(2))]

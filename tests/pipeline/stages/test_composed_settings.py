@@ -24,7 +24,7 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("composed")
     (folder / "mine.py").write_text(METRICS)
     settings = {"task": "regression", "label": "y", "features": dict.fromkeys("abc", "number")}
-    file = write_project(folder, jumps, model={}, train={"epochs": 8}, **settings)
+    file = write_project(folder, jumps, model={}, train={}, **settings)
     mlcore.run(file, days_ago(1))
     return file
 
@@ -51,4 +51,4 @@ def test_a_warm_start_serves_one_as_good(project, plain):
     result, predictions = served_after(project, "train.warm_start=true")
     truth = jumps(days_ago(-1), 3000).y
     assert result.base_model
-    assert np.std(predictions - truth) < 1.05 * np.std(plain - truth)
+    assert np.linalg.norm(predictions - truth) < 1.05 * np.linalg.norm(plain - truth)
