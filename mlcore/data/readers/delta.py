@@ -62,7 +62,7 @@ def _replayed(table: Location, log: tuple[tuple[str, str], ...]) -> list[DeltaFi
     if any("://" in path or path.startswith(("/", "file:")) for path in paths):
         raise DataError(f"The Delta table {table} names files outside its folder, as a shallow clone does. {_EXPORT}")
     vectors = files["deletion_vector"].to_pylist() if "deletion_vector" in files.column_names else [None] * len(paths)
-    partitions: list[Any] = files["partition"].to_pylist() if metadata.partition_columns else [{}] * len(paths)
+    partitions: Any = files["partition"].to_pylist() if metadata.partition_columns else [{}] * len(paths)
     found = []
     for path, vector, partition in zip(paths, vectors, partitions, strict=True):
         values = {name: _text((partition or {}).get(name)) for name in metadata.partition_columns}
