@@ -44,7 +44,7 @@ def _name_the_network(plan: Fields) -> Fields:
         module,
     )
     named = model | {"type": "gru" if config.get("forecast") else "network"}
-    return plan | {"config": config | {"model": named}} if any(was_network) else plan
+    return plan | {"config": config | {"model": named}, "fills_model_type": True} if any(was_network) else plan
 
 
 def _without_refit(export: Fields) -> Fields:

@@ -1,5 +1,7 @@
 """How two plans differ. Both are compared as this release reads them, so the answer survives an upgrade."""
 
+from typing import Any
+
 from mlcore.runs.plan import Plan
 from mlcore.storage.fingerprints import fingerprint
 
@@ -16,14 +18,21 @@ _PATHS = {
 
 def changed_settings(one: Plan, other: Plan) -> list[str]:
     """The top-level keys that differ, of those that bear on the model or its verdict."""
-    exclude = dict.fromkeys(_NO_PART_OF_THE_MODEL, True) | _PATHS
-    first, second = (plan.config.model_dump(exclude=exclude) for plan in (one, other))  # type: ignore[arg-type]
+    first, second = _stated(one), _stated(other)
     return sorted(key for key in first if first[key] != second[key])
 
 
 def same_code(one: Plan, other: Plan) -> bool:
     """Whether the user's modules, schema and vocabulary files hold the same text."""
     return _code_digest(one) == _code_digest(other)
+
+
+def _stated(plan: Plan) -> dict[str, Any]:
+    exclude = dict.fromkeys(_NO_PART_OF_THE_MODEL, True) | _PATHS
+    settings = plan.config.model_dump(exclude=exclude)  # type: ignore[arg-type]
+    if plan.fills_model_type:
+        settings["model"]["type"] = None
+    return settings
 
 
 def _code_digest(plan: Plan) -> str:

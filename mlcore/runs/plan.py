@@ -40,6 +40,8 @@ class Plan(Record):
     """The text of each schema and vocabulary file that the settings name, by address."""
     encoders: dict[str, str] = {}
     """For each feature with a pretrained encoder, the digest of its files, which the store holds."""
+    fills_model_type: bool = False
+    """Whether `model.type` names what the default came to, and the pipeline file gave none."""
     arguments: str = "CONFIG"
     """`config.origin.arguments`, which is no setting and so is not stored with them."""
     revision: str | None = None

@@ -3,6 +3,7 @@ import datetime as dt
 import pytest
 
 from mlcore.config import Pipeline
+from mlcore.runs.comparison import changed_settings
 from mlcore.runs.plan import Plan
 from mlcore.runs.usercode import UserCode
 from tests.series import settings_of
@@ -51,6 +52,13 @@ def test_text_alone_gets_a_network():
 @pytest.mark.parametrize("settings", FOR_THE_NETWORK)
 def test_a_stored_plan_keeps_the_network_that_its_settings_chose(settings):
     assert as_stored_by_format_2(plan_of(TABLE | settings), auto_by_default=True).model_type == "network"
+
+
+def test_an_untouched_pipeline_file_has_not_changed_since_such_a_plan():
+    today = plan_of(TABLE | {"train": {"warm_start": True}})
+    assert changed_settings(as_stored_by_format_2(today, auto_by_default=True), today) == []
+    named = plan_of(TABLE | {"train": {"warm_start": True}, "model": {"type": "network"}})
+    assert changed_settings(as_stored_by_format_2(named, auto_by_default=True), today) == ["model"]
 
 
 def test_a_stored_plan_keeps_its_blend_unless_it_is_from_before_there_were_any():
