@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from mlcore.data.columns.declared import DAY, columns_of
 from mlcore.data.ingest.split_rules import on_days
 from mlcore.data.ingest.splits import Splits
-from mlcore.records.data import WildLabels
+from mlcore.records.data import WildLabels, Windowing
 from mlcore.tasks import task_class
 
 _FEWEST_USUAL = 20
@@ -46,7 +46,20 @@ def screened(splits: Splits) -> Splits:
     return replace(splits, rule=splits.rule.model_copy(update={"wild_labels": list(filter(None, found))}))
 
 
-def find_wild(name: str, labels: np.ndarray, features: Callable[[], Iterable[pa.Array]]) -> WildLabels | None:
+def wild_in_history(table: pa.Table, windowing: Windowing) -> list[WildLabels]:
+    """Of the last steps that a forecast is made from. They do not show which spikes are usual, so those stay."""
+
+    def features() -> Iterator[pa.Array]:
+        return (table[name].combine_chunks() for name in (*windowing.keys, windowing.time_column))
+
+    return list(
+        filter(None, (find_wild(name, table[name].to_numpy(), features, _WIDE_GAP) for name in windowing.labels))
+    )
+
+
+def find_wild(
+    name: str, labels: np.ndarray, features: Callable[[], Iterable[pa.Array]], least_gap: float = _GAP
+) -> WildLabels | None:
     """The labels beyond the nearest gap that neither a long tail nor a feature explains.
 
     `features` gives the other columns of the same rows, and is called only where such a gap has been found.
@@ -58,7 +71,8 @@ def find_wild(name: str, labels: np.ndarray, features: Callable[[], Iterable[pa.
     ordered = np.sort(distances[distances > 0])
     for first in np.flatnonzero(ordered[_FEWEST_USUAL:] > _GAP * ordered[_FEWEST_USUAL - 1 : -1]) + _FEWEST_USUAL:
         far = distances >= ordered[first]
-        if _are_placeholders(labels[far]) or (_stand_apart(ordered, first) and not _are_explained(far, features)):
+        apart = ordered[first] > least_gap * ordered[first - 1] and _stand_apart(ordered, first)
+        if _are_placeholders(labels[far]) or (apart and not _are_explained(far, features)):
             wild, usual = labels[far], labels[~far & np.isfinite(labels)]
             return WildLabels(
                 column=name,

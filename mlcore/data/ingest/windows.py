@@ -18,7 +18,7 @@ from mlcore.data.ingest.steps import Steps
 from mlcore.data.ingest.timeline import ABSENT, Timeline, joined_keys, micros_of
 from mlcore.data.ingest.zeros import last_label, zero_rows
 from mlcore.data.readers.buckets import key_buckets
-from mlcore.records.data import SPLITS, ParsedPartition, Role, SplitName, SplitRule, Windowing
+from mlcore.records.data import SPLITS, ParsedPartition, Role, SplitName, SplitRule, WildLabels, Windowing
 from mlcore.storage import Location
 
 _GROUP_ROWS = 1_000_000
@@ -119,8 +119,7 @@ class Windows:
         return np.sort(np.random.default_rng(self.group).choice(origins, wanted, replace=False))
 
     def _readable(self, table: pa.Table, role: Role) -> pa.Table:
-        for wild in self.rule.wild_labels:
-            table = _blanked(table, wild.column, pa.array(wild.covers(table[wild.column].to_numpy())))
+        table = with_blanks_for(table, self.rule.wild_labels)
         wanted = Steps.of(self.windowing).is_open(micros_of(table[self.windowing.time_column]))
         if role == "data":
             first, last = _readable_days(self.rule, self.split)
@@ -196,6 +195,12 @@ def windows_of(
         for group in range(groups)
         for part in range(parts)
     ]
+
+
+def with_blanks_for(table: pa.Table, wild_labels: Sequence[WildLabels]) -> pa.Table:
+    for wild in wild_labels:
+        table = _blanked(table, wild.column, pa.array(wild.covers(table[wild.column].to_numpy())))
+    return table
 
 
 def _blanked(table: pa.Table, name: str, rows: pa.Array | pa.ChunkedArray) -> pa.Table:

@@ -1,5 +1,6 @@
 """Reads a forecast's input as groups of series, so that memory holds one group's last steps and never all the rows."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +12,15 @@ from mlcore.data.columns.declared import DAY
 from mlcore.data.ingest.series_keys import MixedSeries, check_conflicts, with_likely_key
 from mlcore.data.ingest.steps import DAY_MICROS, Steps, from_clock, to_clock
 from mlcore.data.ingest.timeline import Timeline, joined_keys, micros_of
+from mlcore.data.ingest.wild_labels import wild_in_history
+from mlcore.data.ingest.windows import with_blanks_for
 from mlcore.data.ingest.zeros import last_label, zero_rows
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import FilePiece
 from mlcore.serving.batch.inputs import check_columns
 from mlcore.serving.batch.job import Job
 
+log = logging.getLogger(__name__)
 _SERIES = "__mlcore_series"
 _ROWS_HELD = 250_000
 
@@ -114,6 +118,12 @@ class SeriesInput:
             check_conflicts(conflicts, mixed, rows, windowing)
         except MixedSeries as error:
             raise with_likely_key(error, self._job.files, self._job.settings, windowing.keys) from None
+        wild_labels = [] if self._job.config.split.keep_wild_labels else wild_in_history(tables[0], windowing)
+        for wild in wild_labels:
+            log.warning(
+                "predict: %d wild values of %r, such as %.10g, count as blank.", wild.count, wild.column, wild.farthest
+            )
+        tables = [with_blanks_for(tables[0], wild_labels)]
         if windowing.absent_is_zero:
             tables.append(zero_rows(Timeline(tables[0], windowing), self.end, windowing.input_window))
         timeline = Timeline(pa.concat_tables(tables), windowing)

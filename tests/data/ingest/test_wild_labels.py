@@ -9,6 +9,7 @@ from mlcore.data.ingest.wild_labels import find_wild
 from mlcore.data.run_splits import splits_of
 from mlcore.records.data import SPLITS
 from tests.pipelines import days_ago, run_to, write_project
+from tests.series import counting, last_value_forecast
 
 ROWS = 4000
 USUAL = np.random.default_rng(0).normal(100, 10, ROWS)
@@ -86,3 +87,11 @@ def test_no_split_holds_a_wild_label_unless_they_are_kept(tmp_path, settings, co
     least, counts = lowest()
     assert least > 0 and counts == [2]
     assert lowest("split.keep_wild_labels=true") == (-9_999_999, [])
+
+
+@pytest.mark.parametrize(("last", "repeated"), [(9_999_999, 58), (123_456_789, 58), (900, 900)])
+def test_a_forecast_is_not_made_from_a_wild_value_but_is_from_a_spike(tmp_path, last, repeated):
+    rows = pd.concat([counting(range(60), shop) for shop in "abcdefgh"], ignore_index=True)
+    rows.loc[59, "sales"] = last
+    found = last_value_forecast(tmp_path, rows).groupby("shop").prediction.first()
+    assert (found["a"], found["b"]) == (repeated, 59)
