@@ -2,7 +2,7 @@
 
 import typer
 
-from mlcore.cli import backfill, check, init, intervene, monitor, predict, registry, run, score, validation
+from mlcore.cli import backfill, check, init, intervene, monitor, predict, registry, rows, run, score, validation
 from mlcore.cli.command import pipeline_command
 from mlcore.config.execution import STAGE_ORDER
 from mlcore.pipeline.stages.table import STAGES
@@ -19,6 +19,7 @@ _COMMANDS = (
     check.check,
     check.describe,
     backfill.backfill,
+    rows.rows,
     predict.predict,
     score.score,
     score.explain,

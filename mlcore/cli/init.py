@@ -32,19 +32,31 @@ def init(
         str | None, Option(metavar="YYYY-MM-DD", help="Sample the query up to this day. Default: yesterday.")
     ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of files that are not UTF-8, such as cp1252.")] = None,
+    events: Annotated[
+        str | None, Option(metavar="PATH", help="Draft a pipeline for this log of orders, clicks or other events.")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Whose each event of that log is. Default: a guess.")
+    ] = None,
 ) -> None:
     """Start a project, from an example or from your own data."""
     given = {"example": example, "data": data, "label": label, "query": query, "connection": connection}
-    named = {name for name, value in given.items() if value is not None}
-    if named not in (set(), {"example"}, {"data", "label"}, {"query", "connection", "label"}) or (date and not query):
+    named = {name for name, value in (given | {"events": events}).items() if value is not None}
+    forms = (set(), {"example"}, {"data", "label"}, {"query", "connection", "label"}, {"events"})
+    if named not in forms or (date and not query) or (by and not events):
         raise ConfigError(
             "Give either --example NAME, or both --data PATH and --label COLUMN, or --query SQL with --connection and "
-            "--label."
+            "--label, or --events PATH."
         )
     if task not in (None, "forecast") or ((task or horizon) and not label):
         raise ConfigError("--task takes only `forecast`. It and --horizon need your data and --label COLUMN.")
     options = []
-    if label is None:
+    if events is not None:
+        from mlcore.cli.drafting.events import write_events_draft
+
+        pipeline, last_day = write_events_draft(events, by, folder, encoding)
+        options = ["--date", str(last_day)]
+    elif label is None:
         from mlcore.cli.drafting import write_example
 
         pipeline = write_example(example or "flights", folder)

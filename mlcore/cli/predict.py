@@ -8,6 +8,7 @@ from mlcore.cli.command import Invocation
 from mlcore.cli.options import Checkpoint, KeepFormulas, VersionNumber
 from mlcore.cli.text import fields_text
 from mlcore.config import Pipeline
+from mlcore.data.events.needs import as_found_today
 from mlcore.errors import ConfigError
 from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.pipeline.stages.plan import parse_date
@@ -21,7 +22,10 @@ def predict(
     input: Annotated[str | None, Option(metavar="FILE", help="A file, a folder or a pattern to score.")] = None,
     query: Annotated[str | None, Option(metavar="SQL", help="Score these rows of `data.connection` instead.")] = None,
     date: Annotated[
-        str | None, Option(metavar="YYYY-MM-DD", help="The query's :date. Alone, it scores that day of `data.query`.")
+        str | None,
+        Option(
+            metavar="YYYY-MM-DD", help="The query's :date, or the day of a history. Alone, that day of `data.query`."
+        ),
     ] = None,
     version: VersionNumber = None,
     checkpoint: Checkpoint = None,
@@ -32,8 +36,9 @@ def predict(
     from mlcore.serving.batch import predict_file
 
     model = _chosen(cli.config, version, checkpoint)
-    if input is not None and not (query or date):
-        done = predict_file(cli.config, input, output, model, shard=shard, keep_formulas=keep_formulas)
+    if input is not None and not query and ((model.settings or cli.config).histories or not date):
+        day = parse_date(date) if date else None
+        done = predict_file(cli.config, input, output, model, shard=shard, keep_formulas=keep_formulas, day=day)
     elif input is None and (text := query or (date and cli.config.data.query)):
         from mlcore.serving.batch.unsaved import predict_query
 
@@ -59,5 +64,6 @@ def _chosen(config: Pipeline, version: int | None, checkpoint: int | None) -> Ch
         return choose_model(config, version)
     if version is not None:
         raise ConfigError("Give either a version or a checkpoint, but not both.")
-    exported = export_checkpoint(latest_run(config, done="train"), checkpoint)
-    return ChosenModel(exported.files / "model", checkpoint=checkpoint)
+    run = latest_run(config, done="train")
+    model = export_checkpoint(run, checkpoint).files / "model"
+    return ChosenModel(model, checkpoint=checkpoint, settings=as_found_today(run.config, config))

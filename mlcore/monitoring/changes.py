@@ -29,7 +29,7 @@ def changes_since(run: Run, live: Version) -> Iterator[str]:
     if not same_code(then, run.plan):
         yield f"Code, a schema or a vocabulary has changed since version {live.number}."
     # One file with a time column grows every day, which is no correction.
-    fixed = [each for each in sources if each.date or each.role != "data" or not run.config.has_days]
+    fixed = [each for each in sources if each.date or each.role in ("eval", "test") or not run.config.has_days]
     if corrected := CurrentData(run.config, run.plan.partitions).changed(fixed):
         yield f"The files{f' of {day}' if (day := corrected[0].date) else ''} have changed since version {live.number}."
     yield from _moved(run, live)

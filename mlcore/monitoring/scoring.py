@@ -12,7 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.data.columns.declared import DAY, LAST_DAY, TARGET, columns_of
+from mlcore.data.events.needs import as_found_today
+from mlcore.data.events.rows import Look, rows_on
+from mlcore.data.events.versions import require_buildable
 from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.ingest.split_rules import on_days
 from mlcore.data.ingest.splits import Splits
@@ -77,9 +81,10 @@ class VersionScorer:
     def __init__(self, run: StandaloneRun, version: Version) -> None:
         self._present, self._version = run.config, version
         made = Run.open((run.workspace.home / version.run).url)
-        config = made.config.model_copy(update={"data": run.config.data, "beam": run.config.beam})
+        config = as_found_today(made.config, run.config)
         self._run = Run(made.folder, made.plan.model_copy(update={"config": config}))
         self._parsing = parse_settings(config, run.request.code)
+        self._look = Look(run.request.code, refresh=False) if config.uses_events or run.config.uses_events else None
         self._cache = Cache()
         self._trained_with = made.config.data
 
@@ -98,7 +103,13 @@ class VersionScorer:
                 return {"note": f"Its rows repeat those of {others[-1].parsed.date}, so they are no test of the model."}
             splits = self._splits(day, [*others, own])
             # One file may hold every day, and changes whenever another is added.
-            content = "" if partition.date else _fingerprint(labelled(self._run, "test", splits))
+            content = (
+                own.parsed.key
+                if self._look
+                else ""
+                if partition.date
+                else _fingerprint(labelled(self._run, "test", splits))
+            )
             if content and content == known:
                 return None
             return {"content": content, **self._labelled(splits, earlier)}
@@ -121,6 +132,8 @@ class VersionScorer:
 
     def _read(self, day: dt.date, partition: Partition) -> list[Reading]:
         """The day's partition, after those of a forecast's inputs, or else the last that the version trained on."""
+        if self._look:
+            return [self._built(day, self._look, keeps_unlabelled=False)]
         config, first = self._run.config, self._first_read(day)
         before = [first + dt.timedelta(days=count) for count in range((day - first).days)] or [self._version.date]
         found = (current_partition(self._present, "data", each, looking=True) for each in before if partition.date)
@@ -131,6 +144,11 @@ class VersionScorer:
         if own.failure or set(own.absent) - set(config.label) or own.parsed.bad_rows > config.data.max_bad_rows:
             raise DataError(own.failure or "A column is absent, or too many rows are unreadable.")
         return [each.reading for each in stored]
+
+    def _built(self, day: dt.date, look: Look, *, keeps_unlabelled: bool) -> Reading:
+        """The day's rows with the version's own histories and outcome."""
+        require_buildable(self._run.config)
+        return rows_on(self._run.config, day, look, keeps_unlabelled=keeps_unlabelled).partitions[0].reading
 
     def _splits(self, day: dt.date, readings: list[Reading]) -> Splits:
         """The day as a test split. A horizon that is longer than a day is scored as far as the day goes."""
@@ -166,15 +184,22 @@ class VersionScorer:
     def _unlabelled(self, day: dt.date, partition: Partition, earlier: Sequence[MonitoredDay]) -> dict[str, Any]:
         if self._run.config.forecast:
             return {}
-        model, settings = _Recording(self._model), self._parsing.model_copy(update={"keeps_unlabelled": True})
-        for piece in (piece for file in partition.files for piece in pieces_of(file, settings)):
-            for batch in read_piece(piece, settings, partition.date):
-                if (table := batch.table.filter(pa.array(on_days(batch.table, [(day, day)])))).num_rows:
-                    model.outputs(table.combine_chunks())
+        model = _Recording(self._model)
+        for rows in self._all_rows(day, partition):
+            if (table := rows.filter(pa.array(on_days(rows, [(day, day)])))).num_rows:
+                model.outputs(table.combine_chunks())
         if not model.seen:
             return {}
         outputs = np.concatenate(model.seen)
         return {"rows": len(outputs), "note": "Its labels have not come.", **prediction_figures(outputs, earlier)}
+
+    def _all_rows(self, day: dt.date, partition: Partition) -> Iterator[pa.Table]:
+        if self._look:
+            shards = self._built(day, self._look, keeps_unlabelled=True).parsed.shards
+            return (read_shards([(self._run.workspace.home / shard.path).url]) for shard in shards)
+        settings = self._parsing.model_copy(update={"keeps_unlabelled": True})
+        pieces = (piece for file in partition.files for piece in pieces_of(file, settings))
+        return (batch.table for piece in pieces for batch in read_piece(piece, settings, partition.date))
 
 
 def _fingerprint(tables: Iterator[pa.Table]) -> str:

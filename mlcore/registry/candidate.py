@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterator
 
+from mlcore.data.events.needs import log_of
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import MlcoreError
 from mlcore.records.data import Partition
@@ -42,7 +43,10 @@ def candidate(run: Run, state: State, evaluation: Output[Evaluation]) -> Version
     known = state.version_of(date, exported.key)
     used = {(partition.date, partition.role) for partition in run.output("validate", Validated).value.partitions}
     transformed = run.output("transform", Transformed).value
-    partitions = [partition for partition in run.plan.partitions if (partition.date, partition.role) in used]
+    # Only a day of rows can be left out. A file with every day and the logs of events are always used.
+    partitions = [
+        each for each in run.plan.partitions if (each.date, each.role) in used or not each.date or log_of(each.role)
+    ]
     sources = store_sources(
         run.workspace,
         partitions,

@@ -56,7 +56,7 @@ def _gathered(workspace: Workspace, version: Version) -> CardFacts:
         features={
             name: each.type + f", read by {each.encoder}" * bool(each.encoder) for name, each in config.features.items()
         },
-        source=config.data.path or config.data.query,
+        source=config.data.query or config.data.origin,
         rows=transformed.value.rows if transformed else {},
         model_type=plan.model_type,
         revision=plan.revision,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from mlcore.data.events.needs import window_of
 from mlcore.records.data import SplitRule
 from mlcore.records.evaluation import Comparison
 from mlcore.records.validation import Distribution, Validated, ValidationSummary
@@ -41,7 +42,7 @@ def days_of(
     for partition in validated.partitions if validated else []:
         if partition.role == "data":
             rows |= {day: rows.get(day, 0) + count for day, count in partition.days.items()}
-    first = plan.config.data.first_day(plan.date)
+    first = window_of(plan.config, plan.date).first
     days |= {
         day: Day(day, _use(day, rule), f"{count:,} rows") for day, count in rows.items() if first <= day <= plan.date
     }

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from mlcore.config import Pipeline
+from mlcore.data.events.needs import as_found_today
 from mlcore.errors import ConfigError
 from mlcore.registry.log import Registry
 from mlcore.registry.targets.serving_folder import model_location
+from mlcore.runs.plan import Plan
 from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
 
@@ -17,6 +19,8 @@ class ChosenModel:
     location: Location
     version: int | None = None
     checkpoint: int | None = None
+    settings: Pipeline | None = None
+    """Those that it was trained under, which define its histories, with the events where they are today."""
 
 
 def choose_model(config: Pipeline, version: int | None = None) -> ChosenModel:
@@ -38,4 +42,6 @@ def choose_model(config: Pipeline, version: int | None = None) -> ChosenModel:
         newest = ", ".join(map(str, kept[:5]))
         cure = f"Name a version with --version; the newest are {newest}." if kept else "`mlcore run` trains one."
         raise ConfigError(f"{config.name} has {problem} in {workspace.home}. {cure}")
-    return ChosenModel(model_location(workspace, state.versions[version]), version)
+    plan = Plan.read_if_present(workspace.home / state.versions[version].run / "plan.json")
+    settings = plan and as_found_today(plan.config, config)
+    return ChosenModel(model_location(workspace, state.versions[version]), version, settings=settings)

@@ -7,6 +7,7 @@ from itertools import islice
 from mlcore.config import Pipeline
 from mlcore.config.validation import Validation
 from mlcore.data.columns.declared import Column, columns_of
+from mlcore.data.events.needs import was_built_otherwise
 from mlcore.data.ingest.profiles import Profile
 from mlcore.data.sources.partitions import current_partition, has_arrived
 from mlcore.errors import ConfigError, DataError
@@ -121,7 +122,7 @@ def _judged_before(
         partition = given[0].partition
         if partition.date is None or _far_apart(config, partition.date, date):
             return
-        if partition.date < date and _current(config, partition):
+        if partition.date < date and _current(config, partition) and not was_built_otherwise(partition, config):
             date = partition.date
             yield date, given
 

@@ -82,7 +82,11 @@ def _cure(config: Pipeline, judged: list[Judged], newest: Judged) -> str:
     late = (parsed.dropped and not parsed.rows) or any(
         each.column in config.label and each.check in ("missing", "distribution", "scale") for each in newest.anomalies
     )
-    lag = "If the labels come late, do not accept the day: raise `schedule.lag_days`. " if late and parsed.date else ""
+    lag = (
+        "If the labels come late, do not accept the day: raise `schedule.lag_days`. "
+        if late and parsed.date and not config.outcome
+        else ""
+    )
     return lag + _correct_or_accept(judged, newest, config.origin.arguments)
 
 

@@ -29,7 +29,8 @@ def describe(pipeline: Pipeline) -> str:
 
 def _data(pipeline: Pipeline) -> list[str]:
     schedule = pipeline.schedule
-    window = f"the {pipeline.data.window_days} days that end on the run's date" if pipeline.has_days else "all rows"
+    end = "the last day whose outcomes are known" if pipeline.outcome else "the run's date"
+    window = f"the {pipeline.data.window_days} days that end on {end}" if pipeline.has_days else "all rows"
     starts = f"Runs at {_code(schedule.cron)} in {_code(schedule.timezone)}" if schedule.cron else "Runs on demand"
     lag = {0: "the same day", 1: "the day before"}.get(schedule.lag_days, f"the day {schedule.lag_days} days before")
     return [

@@ -40,15 +40,12 @@ def write_draft(
     data: str, label: str, folder: Path, forecast: bool = False, horizon: int | None = None, encoding: str | None = None
 ) -> tuple[Path, Draft]:
     """Write a project for the files at `data`. Returns its pipeline file, and what was found."""
-    try:
-        layout = replace(find_layout(data), csv=Csv(encoding=encoding))
-    except ValidationError as error:
-        raise ConfigError(explain(error, Csv, "mlcore init")) from None
+    layout = layout_of(data, encoding)
     try:
         draft = _forecast_draft(layout, label, horizon) if forecast else _drafted(layout, label)
     except DataError as error:
         raise type(error)(str(error).replace("`data.csv.encoding`", "`--encoding` (`data.csv.encoding`)")) from None
-    path = draft.layout.pattern.removeprefix(f"{folder.resolve()}/").replace("${", "$${").replace("$${date", "${date")
+    path = path_in(draft.layout, folder)
     return _written(draft, [f"  path: {yaml_scalar(path)}"], "{date" in path, folder), draft
 
 
@@ -77,8 +74,23 @@ def write_query_draft(
     return _written(draft, lines, draft.layout.last_day is not None, folder), draft
 
 
+def layout_of(data: str, encoding: str | None) -> Layout:
+    try:
+        return replace(find_layout(data), csv=Csv(encoding=encoding))
+    except ValidationError as error:
+        raise ConfigError(explain(error, Csv, "mlcore init")) from None
+
+
+def path_in(layout: Layout, folder: Path) -> str:
+    """The files' pattern, as a pipeline file in `folder` states it."""
+    return layout.pattern.removeprefix(f"{folder.resolve()}/").replace("${", "$${").replace("$${date", "${date")
+
+
 def _written(draft: Draft, source_lines: list[str], dated: bool, folder: Path) -> Path:
-    text = pipeline_text(draft, source_lines, dated, folder.resolve())
+    return write_pipeline(folder, pipeline_text(draft, source_lines, dated, folder.resolve()))
+
+
+def write_pipeline(folder: Path, text: str) -> Path:
     return write_project(folder, {PIPELINE_FILE: text.encode(), DAG_FILE: _DAG.encode()})
 
 

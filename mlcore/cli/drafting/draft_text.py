@@ -30,11 +30,14 @@ class Draft:
         return self.layout.last_day or (self.series.last_day if self.series else None)
 
 
+def project_name(folder: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", folder.name).strip("_.-")[:100] or "model"
+
+
 def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Path) -> str:
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", folder.name).strip("_.-")[:100] or "model"
     lines = [
         "# Drafted by `mlcore init` from a sample of the data. Check the task and each column's type.",
-        f"name: {yaml_scalar(name)}",
+        f"name: {yaml_scalar(project_name(folder))}",
         f"task: {draft.task}  # binary, multiclass, regression or forecast",
         f"label: {yaml_scalar(draft.label.name)}",
     ]
@@ -44,7 +47,7 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
     lines += ["features:", *(_feature_line(each, draft.series is not None) for each in draft.columns), ""]
     lines += ["data:", *source_lines]
     used = [draft.label, *(column for column in draft.columns if not column.unfit)]
-    lines += _csv_lines(used, draft.layout.csv.encoding)
+    lines += csv_lines(used, draft.layout.csv.encoding)
     if draft.series:
         lines += _forecast_lines(draft, draft.series)
     elif dated:
@@ -86,7 +89,7 @@ def _forecast_lines(draft: Draft, series: Series) -> list[str]:
     ]
 
 
-def _csv_lines(used: list[Guess], encoding: str | None) -> list[str]:
+def csv_lines(used: list[Guess], encoding: str | None) -> list[str]:
     lines = [f"    encoding: {yaml_scalar(encoding)}"] if encoding else []
     if strays := sorted({stray for column in used for stray in column.strays}):
         lines.append(f"    missing: [{', '.join(map(yaml_scalar, strays))}]  # words found among numbers")

@@ -14,6 +14,7 @@ from pathlib import Path
 from mlcore.cli.drafting.project import DAG_FILE, PIPELINE_FILE, write_project
 from mlcore.config import Pipeline, load_config
 from mlcore.data.columns.declared import columns_of
+from mlcore.data.events.needs import config_of
 from mlcore.errors import ConfigError
 from mlcore.runs.usercode import UserCode
 
@@ -33,14 +34,15 @@ def write_example(name: str, folder: Path) -> Path:
         raise ConfigError(f"There is no example {name!r}. Choose one of: {', '.join(example_names())}.")
     config = load_config(EXAMPLES / f"{name}.yaml")
     # One example may use the data of another.
-    sample = Path(config.data.origin).relative_to(EXAMPLES / "data").parts[0]
+    source = config_of(config, config.data.each.events) if config.data.each else config
+    sample = Path(source.data.origin).relative_to(EXAMPLES / "data").parts[0]
 
     def relocated(file: Path) -> bytes:
         text = file.read_text("utf-8").replace(f"{name}.yaml", PIPELINE_FILE)
         return re.sub(rf"\bdata/{re.escape(sample)}\b", "data", text).encode()
 
     files = {PIPELINE_FILE: relocated(EXAMPLES / f"{name}.yaml"), DAG_FILE: relocated(EXAMPLES / f"{name}.py")}
-    return write_project(Path(folder), files | _companions(config) | _sample_data(config, EXAMPLES / "data" / sample))
+    return write_project(Path(folder), files | _companions(config) | _sample_data(source, EXAMPLES / "data" / sample))
 
 
 def _companions(config: Pipeline) -> dict[str, bytes]:

@@ -65,10 +65,22 @@ def _chosen(layout: Layout) -> list[SourceFile]:
     return [undigested(spread[url]) for url in sorted(spread)]
 
 
-def _check_label(file: SourceFile, label: str, layout: Layout) -> None:
+def first_column(layout: Layout) -> str:
+    """For data that has no label to find its header by."""
+    names = [name for name in _header(undigested(layout.files[-1]), layout) if name]
+    if not names:
+        raise DataError(f"{layout.files[-1].url} has no rows to draft a pipeline from. Name a file that has some.")
+    return names[0]
+
+
+def _header(file: SourceFile, layout: Layout) -> list[str]:
     any_header = ParseSettings(columns=[], csv=layout.csv, keeps_source=True, refuses_bad_rows=False)
     first = next(read_piece(FilePiece(file), any_header), None)
-    names = first.source.column_names if first and first.source is not None else []
+    return first.source.column_names if first and first.source is not None else []
+
+
+def _check_label(file: SourceFile, label: str, layout: Layout) -> None:
+    names = _header(file, layout)
     if names and name_key(label) not in map(name_key, names):
         shown = ", ".join(map(repr, names[:30]))
         no_header = "list its columns under `data.columns` in a pipeline file, or add a header for `mlcore init`"

@@ -171,6 +171,16 @@ def config_of(config: Pipeline, log: str) -> Pipeline:
     return config.model_copy(update=view | dict.fromkeys(["outcome", "weight", "label_inputs"]))
 
 
+def as_found_today(trained: Pipeline, today: Pipeline) -> Pipeline:
+    """A version's own settings, with its rows and events from where the pipeline finds them today."""
+    events = dict(trained.events)
+    for name in events.keys() & today.events.keys():
+        own = {"time_column": events[name].time_column, "where": events[name].where}
+        events[name] = today.events[name].model_copy(update=own)
+    found = {"data": today.data, "events": today.events | events, "beam": today.beam, "root": today.root}
+    return trained.model_copy(update=found)
+
+
 def definition_of(config: Pipeline) -> str:
     """A fingerprint of the settings that say what the built rows and columns mean."""
     logs = {log: settings_of(config, log) for log, _ in groupings_of(config)}

@@ -110,7 +110,7 @@ class EventRows:
     ) -> "BuiltRows":
         """`more` are further columns of the files, which the pipeline itself does not read."""
         config = self.config
-        given = self._given(keeps_unlabelled, more)
+        given = self._given(keeps_unlabelled, more) if self.sources else []
         if not config.uses_events:
             return BuiltRows(given)
         good, broken = list[StoredPartition](), list[StoredPartition]()

@@ -8,22 +8,12 @@ from mlcore.config.events import event_faults
 from mlcore.config.features import Feature
 from mlcore.config.history import HistoryColumn
 from mlcore.data.columns.declared import Column, name_in_file
-from mlcore.data.events.needs import Span
+from mlcore.data.events.needs import Span, as_found_today
 from mlcore.data.events.rows import EventRows, Look
 from mlcore.data.ingest.split_rules import day_range
 from mlcore.data.ingest.splits import Splits
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.data import ParsedPartition
-
-
-def as_found_today(trained: Pipeline, today: Pipeline) -> Pipeline:
-    """A version's own settings, with its rows and events from where the pipeline finds them today."""
-    events = dict(trained.events)
-    for name in events.keys() & today.events.keys():
-        own = {"time_column": events[name].time_column, "where": events[name].where}
-        events[name] = today.events[name].model_copy(update=own)
-    found = {"data": today.data, "events": today.events | events, "beam": today.beam, "root": today.root}
-    return trained.model_copy(update=found)
 
 
 def with_histories_of(trained: Pipeline, today: Pipeline, prefix: str) -> Pipeline:

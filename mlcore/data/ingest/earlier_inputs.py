@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mlcore.config import Pipeline
+from mlcore.config.history import HistoryColumn
 from mlcore.data.columns.declared import Column, columns_of, name_in_file, prefix_of_version
+from mlcore.data.events.rows import Look
+from mlcore.data.events.versions import rebuilt_test_days, with_histories_of
 from mlcore.data.ingest.partitions import by_key, stored_partitions
 from mlcore.data.ingest.pieces import Piece, may_hold
 from mlcore.data.ingest.profiles import ProfileSettings
@@ -32,19 +35,26 @@ class ComparisonRows:
     columns: Sequence[Column] = ()
     models: Sequence[tuple[str, ModelSpec]] = ()
     """Those whose inputs differ from the run's, each with its prefix."""
+    with_histories: Pipeline | None = None
+    """The run's settings with those models' histories, if they have others."""
 
     def with_inputs_of(self, version: int, spec: ModelSpec, config: Pipeline) -> "ComparisonRows":
         """`config` is what the version was trained under. Raises DataError if the files no longer give its inputs."""
-        prefix, taken = prefix_of_version(version), {each.name for each in spec.inputs}
+        prefix, before = prefix_of_version(version), self.with_histories or self.run.config
+        joined = with_histories_of(config, before, prefix)
+        taken = {each.name for each in spec.inputs if not isinstance(config.features.get(each.name), HistoryColumn)}
         own = [each.model_copy(update={"role": "other"}) for each in columns_of(self.run.config)]
         needed = [each.model_copy(update={"role": "other"}) for each in columns_of(config) if each.name in taken]
         columns = [each.model_copy(update={"name": prefix + each.name}) for each in needed if each not in own]
         ours, theirs = self.splits.rule.windowing, spec.windowing
         needs_other_windows = ours and theirs and not theirs.shapes.items() <= ours.shapes.items()
-        if not (columns or needs_other_windows):
+        needs_other_columns = columns or joined is not before
+        if not (needs_other_columns or needs_other_windows):
             return self
-        added = replace(self, columns=[*self.columns, *columns], models=[*self.models, (prefix, spec)])
-        return replace(added, splits=added._read_again()) if columns else added
+        added = replace(
+            self, with_histories=joined, columns=[*self.columns, *columns], models=[*self.models, (prefix, spec)]
+        )
+        return replace(added, splits=added._read_again()) if needs_other_columns else added
 
     def pieces(self) -> list[Piece]:
         windowings = tuple((prefix, spec.windowing) for prefix, spec in self.models if spec.windowing)
@@ -53,6 +63,9 @@ class ComparisonRows:
 
     def _read_again(self) -> Splits:
         run, rule = self.run, self.splits.rule
+        if (config := self.with_histories or run.config).uses_events:
+            look = Look(run.plan.code, run.plan.date, self.sources)
+            return replace(self.splits, partitions=rebuilt_test_days(config, self.splits, look, self.columns))
         # A forecast takes its history from the days before the test days.
         before = [each for each in self.splits.partitions if rule.windowing or may_hold(each, rule, "test")]
         sources = {(each.date, each.role): each for each in self.sources}

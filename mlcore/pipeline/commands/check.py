@@ -5,6 +5,9 @@ import uuid
 from typing import Literal
 
 from mlcore.config import Pipeline
+from mlcore.config.history import OWN_ROWS
+from mlcore.data.events.needs import config_of, errors_of, log_of
+from mlcore.data.events.reading import parsing_of_rows
 from mlcore.data.ingest.eval_sets import files_of_set
 from mlcore.data.ingest.split_rules import day_range, days_with_rows, split_rule
 from mlcore.data.readers.reading import read_piece
@@ -93,11 +96,16 @@ def drafted_through(plan: Plan, stage: str) -> DraftRun:
 
 def _read_first_rows(plan: Plan) -> None:
     """Of the newest partition of each path. An older one that cannot be read would only be left out."""
-    settings = parse_settings(plan.config, plan.code)
-    for partition in {each.role: each for each in plan.partitions}.values():
+    for partition in {each.role: each for each in plan.partitions if each.files}.values():
+        log = log_of(partition.role)
+        settings = (
+            parse_settings(config_of(plan.config, log), plan.code) if log else parsing_of_rows(plan.config, plan.code)
+        )
         absent = {column.name for column in settings.columns}
         for file in partition.files:
-            if batch := next(read_piece(FilePiece(file), settings, partition.date), None):
+            with errors_of(log or OWN_ROWS):
+                batch = next(read_piece(FilePiece(file), settings, partition.date), None)
+            if batch:
                 absent &= set(batch.absent)
             if not absent:
                 break
@@ -112,13 +120,14 @@ def _splits(run: DraftRun) -> dict[str, str]:
     config, plan = run.config, run.plan
     if validated := run.find("validate", Validated):
         partitions = validated.value.partitions
-    elif config.data.time_column is None:
+    elif config.data.time_column is None and not config.data.each:
         # Each partition that has a date is that day, whatever rows it turns out to hold.
         partitions = [
             ParsedPartition(
                 key="", date=each.date, role=each.role, shards=[], rows=1, days={each.date: 1} if each.date else {}
             )
             for each in plan.partitions
+            if not log_of(each.role)
         ]
     else:
         return {}

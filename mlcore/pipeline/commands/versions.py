@@ -20,7 +20,7 @@ def describe_version(workspace: Workspace, state: State, number: int) -> dict[st
     plan = None if removed else Plan.read_if_present(folder / "plan.json")
     sources = [] if removed else sources_of(workspace, version) or []
     used = {(source.date, source.role) for source in sources if not source.inherited}
-    partitions = [each for each in plan.partitions if (each.date, each.role) in used] if plan else []
+    partitions = [each for each in plan.partitions if each.files and (each.date, each.role) in used] if plan else []
     return {
         "version": number,
         "status": state.status(number),

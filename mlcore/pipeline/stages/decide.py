@@ -4,6 +4,7 @@ import logging
 from itertools import islice
 
 from mlcore.config import Pipeline
+from mlcore.config.events import last_labelled_day
 from mlcore.monitoring.changes import changes_since
 from mlcore.monitoring.history import RECENT_DAYS, History
 from mlcore.monitoring.retraining import Decision, LiveModel, decide
@@ -69,10 +70,11 @@ def _decision(run: Run, state: State) -> Decision:
 def _unscored(run: Run, live: Version, days: list[MonitoredDay]) -> list[str]:
     """Training goes on while the monitor fails, or nothing would notice decay."""
     partitions = run.output("validate", Validated).value.partitions
-    has_rows = any(run.plan.date in each.days for each in partitions if each.role == "data")
-    has_served = (run.plan.date - live.date).days >= max(run.config.schedule.lag_days, 1)
-    scored = bool(days) and days[-1].date == run.plan.date and days[-1].metrics
-    return [f"The served model has no score for {run.plan.date}."] if has_rows and has_served and not scored else []
+    newest = last_labelled_day(run.config, run.plan.date)
+    has_rows = any(newest in each.days for each in partitions if each.role == "data")
+    has_served = (newest - live.date).days >= max(run.config.schedule.lag_days, 1)
+    scored = any(day.date == newest and day.metrics for day in days)
+    return [f"The served model has no score for {newest}."] if has_rows and has_served and not scored else []
 
 
 def _skipped(run: Run, live: Version, reason: str) -> RunResult:

@@ -3,16 +3,19 @@
 import datetime as dt
 import functools
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from mlcore.config import Pipeline
+from mlcore.config.events import closing_day
+from mlcore.data.events.needs import Span, logs_read, role_of, window_of
 from mlcore.data.sources.partitions import current_partition
 from mlcore.errors import DataError
 from mlcore.evaluation.metric_names import gate_direction
 from mlcore.monitoring.alerts import alerts_on
 from mlcore.monitoring.history import RECENT_DAYS, History
 from mlcore.monitoring.serving import ServedVersions
-from mlcore.records.data import Partition
+from mlcore.records.data import Partition, Role
 from mlcore.records.monitoring import Monitored, MonitoredDay
 from mlcore.records.registry import Version
 from mlcore.registry.lineage import source_of
@@ -65,7 +68,7 @@ def _score_days(run: StandaloneRun, history: History, state: State) -> None:
     served = ServedVersions(state, config.schedule)
     if served.first_day is None:
         return
-    first = max(config.data.first_day(date), served.first_day)
+    first = max(window_of(config, date).first, served.first_day)
     last = _last_day(config, date)
     days = {each.date: each for each in history.days(first - RECENT_DAYS * _DAY, last, empty=True)}
     partition_of = functools.cache(functools.partial(_partition, config))
@@ -78,10 +81,10 @@ def _score_days(run: StandaloneRun, history: History, state: State) -> None:
 
     for day in (first + count * _DAY for count in range((last - first).days + 1)):
         known = days.get(day)
-        partition = partition_of(day if config.data.dated else None)
+        labels_due = closing_day(config, day) <= date or bool(known and known.metrics)
+        partition = _inputs(config, day, labels_due, partition_of)
         if partition is None or (number := known.version if known else served.on(day)) is None:
             continue
-        labels_due = day <= date or bool(known and known.metrics)
         source = fingerprint(source_of(partition).digest, labels_due)
         if known and known.source == source:
             continue
@@ -99,9 +102,21 @@ def _score_days(run: StandaloneRun, history: History, state: State) -> None:
         history.store(days[day])
 
 
-def _partition(config: Pipeline, day: dt.date | None) -> Partition | None:
+def _inputs(
+    config: Pipeline, day: dt.date, labelled: bool, partition_of: Callable[[Role, dt.date | None], Partition | None]
+) -> Partition | None:
+    """The files that the day's rows are made from, those of events too. None if the day has no rows of its own."""
+    own = partition_of("data", day if config.data.dated else None)
+    if not config.uses_events or not (own or config.data.each):
+        return own
+    spans = logs_read(config, Span(day, day), labelled=labelled).items()
+    found = (partition_of(role_of(log), each) for log, span in spans for each in (None, *span.days))
+    return Partition(date=day, files=[file for each in (own, *found) if each for file in each.files])
+
+
+def _partition(config: Pipeline, role: Role, day: dt.date | None) -> Partition | None:
     try:
-        return current_partition(config, "data", day, looking=True)
+        return current_partition(config, role, day, looking=True)
     except DataError:  # Its files are being written, and the next run will find them whole.
         return None
 

@@ -7,6 +7,7 @@ import uuid
 from typing import Any
 
 from mlcore.config import Pipeline
+from mlcore.config.events import last_labelled_day
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.environment import user_name
 from mlcore.errors import ConfigError
@@ -57,7 +58,7 @@ def plan(
     day = resolve_date(config, date)
     if accept:
         for partition in _partitions(config, day, refresh, looking)[0]:
-            if partition.date == day:
+            if partition.date in (day, last_labelled_day(config, day)):
                 acceptances.accept(workspace, partition, by or (f"run {run_id}" if run_id else user_name()), reason)
     drafted = draft_plan(
         config,
@@ -75,7 +76,8 @@ def plan(
     run = Run(folder / f"{number:03}", drafted)
     run.record_stage("plan", StageRecord(key=run.folder.name, seconds=time.perf_counter() - started, cached=False))
     absent = f", {len(drafted.missing)} days absent" if drafted.missing else ""
-    log.info("plan: %s for %s, from %d partitions%s", config.name, day, len(drafted.partitions), absent)
+    found = sum(bool(each.files) for each in drafted.partitions)
+    log.info("plan: %s for %s, from %d partitions%s", config.name, day, found, absent)
     return run
 
 
@@ -156,7 +158,7 @@ def resolve_date(config: Pipeline, date: dt.date | str | None) -> dt.date:
 
 
 def code_of(config: Pipeline) -> dict[str, UserCode]:
-    functions = (config.data.reader, config.train.strategy)
+    functions = (config.data.reader, *(log.reader for log in config.events.values()), config.train.strategy)
     modules = [config.module_file, *(function.rpartition(":")[0] for function in functions if function)]
     return {module: UserCode.capture(module) for module in modules if module}
 

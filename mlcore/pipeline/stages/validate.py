@@ -6,6 +6,8 @@ import logging
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import columns_of
+from mlcore.data.events import needs
+from mlcore.data.events.reading import parsing_of_rows
 from mlcore.data.ingest.partitions import by_key, stored_partitions
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.readers.settings import parse_settings
@@ -42,7 +44,13 @@ def validate_key(run: Run) -> str:
         _accepted(plan),
         _is_dated_by_column(config) and (plan.date, config.data.window_days),
         (config.data.max_bad_rows, config.validation.on_anomaly, config.split.find_entities),
+        config.uses_events and _how_rows_are_built(plan),
     )
+
+
+def _how_rows_are_built(plan: Plan) -> object:
+    settings = plan.config.model_dump(include={"features", "events", "outcome", "data", "split", "schedule"})
+    return needs.REVISION, plan.date, settings, [code.digest() for code in plan.code.values()]
 
 
 def _accepted(plan: Plan) -> list[dt.date]:
@@ -56,20 +64,27 @@ def _is_dated_by_column(config: Pipeline) -> bool:
 
 
 def _make(run: Run, files: Location) -> Validated:
+    from mlcore.data.events.rows import BuiltRows
     from mlcore.data.ingest.grouping import described, find_grouping
-    from mlcore.validation import outcome, schema, window
+    from mlcore.validation import logs, outcome, schema, window
 
     plan, config, schema_file = run.plan, run.config, run.config.validation.schema_file
     given = schema.parse_schema(plan.attachments[schema_file], schema_file) if schema_file else None
-    parsing, profiling = parse_settings(config, plan.code), ProfileSettings.of(config)
-    keyed, first = by_key(plan.partitions, parsing, profiling), config.data.first_day(plan.date)
-    partitions = stored_partitions(run.workspace, keyed, parsing, profiling, config.beam.args, plan.date, first)
-    judged = window.judge_window(run.workspace, config, partitions, RuleKeys.of(plan), _accepted(plan), given)
-    newest = outcome.newest_of(judged, run.plan.date)
+    parsing, profiling = parsing_of_rows(config, plan.code), ProfileSettings.of(config)
+    if config.uses_events:
+        keyed, rows = {}, logs.checked_rows(plan, _accepted(plan))
+    else:
+        keyed, first = by_key(plan.partitions, parsing, profiling), config.data.first_day(plan.date)
+        rows = BuiltRows(
+            stored_partitions(run.workspace, keyed, parsing, profiling, config.beam.args, plan.date, first)
+        )
+    judged = window.judge_window(run.workspace, config, rows.partitions, RuleKeys.of(plan), _accepted(plan), given)
+    newest = outcome.newest_of(judged, rows.newest_day or plan.date)
     summary = outcome.summarise(run.workspace, config, judged, newest, given)
+    summary = summary.model_copy(update={"notes": [*rows.notes, *summary.notes]})
     for day in summary.left_out:
         log.warning("validate: %s is left out. %s", day.date, day.reason)
-    warnings = outcome.warnings(config, judged)
+    warnings = [*rows.notes, *outcome.warnings(config, judged)]
     for note in summary.notes:
         # A run that passes logs its warnings from the output, so that a cached one shows them too.
         if note not in warnings or not summary.passed:
@@ -80,12 +95,10 @@ def _make(run: Run, files: Location) -> Validated:
     good = [each.partition.reading for each in judged if each.good]
     if _is_dated_by_column(config):
         parsed = (each.parsed for each in good if each.parsed.role == "data")
-        require_fresh((day for each in parsed for day in labelled_days(config, each)), plan.date)
+        require_fresh((day for each in parsed for day in labelled_days(config, each)), rows.due or plan.date)
+    used = {None, *(each.parsed.date for each in good if each.parsed.role == "data")}
     sources = [
-        file
-        for each in judged[::-1]
-        if each.good and each.partition.source.role == "data"
-        for file in each.partition.source.files
+        file for each in plan.partitions[::-1] if each.role == "data" and each.date in used for file in each.files
     ]
     grouping = find_grouping(config, run.workspace.home, [each.parsed for each in good], sources, parsing)
     if grouping:
@@ -95,13 +108,14 @@ def _make(run: Run, files: Location) -> Validated:
         schema.schema_text(profiling.columns, [reading.profile for reading in good], given).encode()
     )
     summary.write(files / SUMMARY)
+    read = [*(each.reading.parsed for each in rows.partitions), *rows.parts]
     return Validated(
         partitions=[reading.parsed for reading in good],
         left_out=summary.left_out,
         notes=summary.notes,
         warnings=warnings,
-        partition_keys=list(dict.fromkeys([*keyed, *(each.reading.parsed.key for each in partitions)])),
-        shard_keys=[shard.key for reading in good for shard in reading.parsed.shards if shard.key],
+        partition_keys=list(dict.fromkeys([*keyed, *(each.key for each in read)])),
+        shard_keys=[shard.key for each in read for shard in each.shards if shard.key],
         grouping=grouping,
     )
 

@@ -1,5 +1,6 @@
 """Batch prediction: scores files with a version or a checkpoint."""
 
+import datetime as dt
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +12,10 @@ from mlcore.data.writers import check_writable_format, write_tables
 from mlcore.errors import ConfigError
 from mlcore.records.base import Record
 from mlcore.records.model import SPEC_FILE, ModelSpec
+from mlcore.serving.batch.filling import filling_for
 from mlcore.serving.batch.forecasts import predict_steps
 from mlcore.serving.batch.inputs import find_input, list_bad_rows
-from mlcore.serving.batch.job import Job
+from mlcore.serving.batch.job import Job, input_settings
 from mlcore.serving.batch.rows import predict_rows
 from mlcore.serving.batch.shards import Shard
 from mlcore.serving.model_choice import ChosenModel, choose_model
@@ -41,8 +43,12 @@ def predict_file(
     *,
     shard: str | None = None,
     keep_formulas: bool = False,
+    day: dt.date | None = None,
 ) -> Predicted:
-    """Score `input`, a file, folder or pattern, by default with the live model. `shard` reads `I/N`."""
+    """Score `input`, a file, folder or pattern, by default with the live model. `shard` reads `I/N`.
+
+    The model's histories are filled in. `day` is that of rows which do not say.
+    """
     target = locate_given(output)
     check_writable_format(target)
     part = Shard.parse(shard)
@@ -50,7 +56,9 @@ def predict_file(
     if any(Path(file.url).resolve() == Path(target.url).resolve() for file in files):
         raise ConfigError(f"The output {target} is also an input. Write it somewhere else.")
     model = model or choose_model(config)
-    job = Job(config, files, part, model.location, ModelSpec.read(model.location / SPEC_FILE))
+    spec = ModelSpec.read(model.location / SPEC_FILE)
+    filling = filling_for(model.settings or config, files, input_settings(config, spec), day)
+    job = Job(config, files, part, model.location, spec, filling)
     schema, scored = predict_steps(job) if job.spec.windowing else predict_rows(job)
     rows = 0
 

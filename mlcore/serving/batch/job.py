@@ -10,16 +10,24 @@ from mlcore.errors import DataError
 from mlcore.records.data import SourceFile
 from mlcore.records.model import ModelSpec
 from mlcore.serving.anomalies import InputCheck
+from mlcore.serving.batch.filling import Filling
 from mlcore.serving.batch.shards import Shard
 from mlcore.storage import Location
 
 
 class Job:
     def __init__(
-        self, config: Pipeline, files: list[SourceFile], shard: Shard, model: Location, spec: ModelSpec
+        self,
+        config: Pipeline,
+        files: list[SourceFile],
+        shard: Shard,
+        model: Location,
+        spec: ModelSpec,
+        filling: Filling | None = None,
     ) -> None:
         self.config, self.files, self.shard, self.model, self.spec = config, files, shard, model, spec
-        self.settings = _settings(config, spec)
+        self.filling = filling or Filling(input_settings(config, spec))
+        self.settings = self.filling.settings
         self.check = InputCheck(spec, model)
         self.bad_rows: list[BadRow] = []
 
@@ -29,7 +37,7 @@ class Job:
             raise DataError(f"{self.bad_rows[0]} There are more such rows than `data.max_bad_rows` allows.")
 
 
-def _settings(config: Pipeline, spec: ModelSpec) -> ParseSettings:
+def input_settings(config: Pipeline, spec: ModelSpec) -> ParseSettings:
     """The model says which columns are read, since the pipeline file may have changed since it was made."""
     columns, windowing = {}, spec.windowing
     if windowing:

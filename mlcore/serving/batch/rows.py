@@ -15,6 +15,7 @@ from mlcore.data.readers.reading import pieces_of, read_piece
 from mlcore.data.readers.rows import BadRow
 from mlcore.records.model import LabelSpec
 from mlcore.serving.anomalies import ColumnCounts
+from mlcore.serving.batch.filling import Filling
 from mlcore.serving.batch.inputs import conformed, source_schema
 from mlcore.serving.batch.job import Job
 from mlcore.serving.batch.shards import Portion, Shard
@@ -43,15 +44,16 @@ def _scored(
 ) -> Iterator[pa.Table]:
     for portion in portions:
         position = 0
-        for batch in _ahead(read_piece(portion.piece, job.settings)):
+        for batch in _ahead(read_piece(portion.piece, job.settings, job.filling.day)):
             assert batch.source is not None
             job.set_aside(batch.bad if portion.first <= position < portion.stop else [])
             count = batch.table.num_rows
             first, stop = max(portion.first - position, 0), int(min(portion.stop - position, count))
             if first < stop:
-                job.check.add(batch.table[first:stop])
+                inputs = job.filling.filled(batch.table)
+                job.check.add(inputs[first:stop])
                 # Always the whole batch: the last digits of a result can depend on the size of its batch.
-                added = task_of(job.spec.label).columns(model.predict(batch.table))
+                added = task_of(job.spec.label).columns(model.predict(inputs))
                 yield pa.table([*conformed(batch.source, kept), *added], schema=written)[first:stop]
             position += count
             if position >= portion.stop:
@@ -73,7 +75,8 @@ def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Porti
     """Workers score a portion each into a file of their own, and the driver joins those in order."""
     from mlcore.data.beam import run_each, scratch
 
-    args, score = job.config.beam.args, functools.partial(_score_part, job.config, job.model.url, kept, written)
+    args = job.config.beam.args
+    score = functools.partial(_score_part, job.config, job.model.url, job.filling, kept, written)
     with scratch(args) as folder:
         parts = [folder / f"{number}.arrow" for number in range(len(portions))]
         tasks = [(portion, part.url) for portion, part in zip(portions, parts, strict=True)]
@@ -86,11 +89,11 @@ def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Porti
 
 
 def _score_part(
-    config: Pipeline, url: str, kept: pa.Schema, written: pa.Schema, task: tuple[Portion, str]
+    config: Pipeline, url: str, filling: Filling, kept: pa.Schema, written: pa.Schema, task: tuple[Portion, str]
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Returns the rows that were set aside, and the counts of the input check."""
     portion, part, model = task[0], locate(task[1]), _load_once(url)
-    job = Job(config, [portion.piece.file], Shard.parse(None), locate(url), model.spec)
+    job = Job(config, [portion.piece.file], Shard.parse(None), locate(url), model.spec, filling)
     with part.parent.staged() as folder, pa.ipc.new_stream(str(folder / part.name), written) as writer:
         for table in _scored(job, kept, written, [portion], model):
             writer.write_table(table)

@@ -30,7 +30,7 @@ def predict_query(
 ) -> Predicted:
     with _scratch_file("the query's result") as file:
         save_rows(database_of(config), Query.on(query, date, config.data.where), file)
-        return predict_file(_local(config), file, output, model, keep_formulas=keep_formulas)
+        return predict_file(_local(config), file, output, model, keep_formulas=keep_formulas, day=date)
 
 
 def predict_table(config: Pipeline, rows: Any, version: int | None) -> Any:
