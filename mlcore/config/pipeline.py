@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationInfo,
 from mlcore.config.base import Address, ModuleReference, Name, Names, Section
 from mlcore.config.card import Card
 from mlcore.config.data import Data, Split
-from mlcore.config.events import Events, LogName, Outcome, event_faults
+from mlcore.config.events import DATE, Events, LogName, Outcome, event_faults
 from mlcore.config.execution import PLACED_LIKE, STAGE_ORDER, Beam, Placement, StageName
 from mlcore.config.features import FeatureSetting
 from mlcore.config.forecast import Forecast
@@ -135,6 +135,11 @@ class Pipeline(Section):
     @property
     def uses_events(self) -> bool:
         return bool(self.outcome or self.data.each or self.histories)
+
+    @property
+    def key(self) -> list[str]:
+        """The columns of `predict.key`, or of its default, that tell one day's rows apart. So `date` is left out."""
+        return [name for name in self.predict.key or (self.data.each.by if self.data.each else []) if name != DATE]
 
     @property
     def has_days(self) -> bool:

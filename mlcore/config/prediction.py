@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-from mlcore.config.base import Section
+from mlcore.config.base import Names, Section
 
 
 class Prediction(Section):
+    key: Names = []
+    """The columns that say whose score it is, by which the monitor finds its outcome. `date` stands for the day that
+    is scored. Default: the `by` columns of `data.each`, and `date`."""
     on_anomaly: Literal["stop", "warn"] = "stop"
     """With `warn`, rows are scored although a column looks broken, such as a category that is nearly all unknown."""

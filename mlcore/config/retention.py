@@ -14,5 +14,7 @@ class Retention(Section):
     """Versions, runs and reports are kept for this many days after they were created."""
     work_days: Days = 3
     """Transformed examples and unselected checkpoints are kept for this many days after their last use."""
+    score_days: Days = 90
+    """The scores that were given on a day are kept for this many days, plus the time that their labels take."""
     unfinished_days: Annotated[Days, Field(gt=0)] = 7
     """A run without a result counts as in progress for this many days. Keep it above your longest run."""

@@ -35,6 +35,11 @@ class Workspace:
         return self.home / "cards"
 
     @property
+    def scores(self) -> Location:
+        """A folder for each day, with the scores that were given."""
+        return self.home / "scores"
+
+    @property
     def encoders(self) -> Location:
         """What each encoder's name is pinned to. Its files are an output."""
         return self.home / "encoders"

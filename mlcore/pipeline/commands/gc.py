@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from mlcore.config import Pipeline
+from mlcore.config.events import label_lag_days, outcome_gap_days
 from mlcore.errors import StorageError
 from mlcore.pipeline.targets import IN_THE_STORE, align_targets
 from mlcore.records.base import Record
@@ -24,7 +25,7 @@ _CHECKPOINTS = "checkpoints/"
 
 
 class Removal(Record):
-    kind: Literal["version", "run", "output", "work files", "abandoned attempt"]
+    kind: Literal["version", "run", "output", "work files", "abandoned attempt", "scored day"]
     path: str
     """Relative to the pipeline's folder."""
     size: int
@@ -90,7 +91,11 @@ def _collect(config: Pipeline, dry_run: bool, moment: dt.datetime) -> Collected:
     ]
     old_runs = [run for run in runs if run.path not in kept.runs]
     deletions = _deletions(outputs, kept, _unfinished_since(config, moment))
+    old_scores = _old_scores(config, moment)
+    removals += old_scores
     if not dry_run:
+        for day in old_scores:
+            (home / day.path).delete()
         # Only serving/ holds files of removed versions, and a server that is down must not keep the disk full.
         align_targets(config, registry, IN_THE_STORE)
         deletions = _carry_out(config, deletions, outputs, moment) if deletions else []
@@ -104,6 +109,18 @@ def _collect(config: Pipeline, dry_run: bool, moment: dt.datetime) -> Collected:
         size = sum(deletion.output.files[name].size for name in deletion.files + deletion.manifests)
         removals.append(Removal(kind=deletion.kind, path=deletion.output.name.path, size=size))
     return Collected(dry_run=dry_run, versions=versions, removals=removals, size=sum(each.size for each in removals))
+
+
+def _old_scores(config: Pipeline, now: dt.datetime) -> list[Removal]:
+    workspace = Workspace.of(config)
+    oldest = now - dt.timedelta(days=config.retention.score_days + outcome_gap_days(config) + label_lag_days(config))
+    days = [workspace.scores / day for day in workspace.scores.children() if day < str(oldest.date())]
+    return [
+        Removal(kind="scored day", path=workspace.home.relative(day), size=sum(file.size for file in files))
+        for day in days
+        # A day that was scored long afterwards is kept as long as any other.
+        if (files := day.files()) and max(file.modified for file in files) < oldest.timestamp()
+    ]
 
 
 def _unfinished_since(config: Pipeline, now: dt.datetime) -> float:
