@@ -55,6 +55,12 @@ def test_tasks_are_named_for_their_stages(untrained):
     assert dag.get_task("publish").outlets == [live_model("shop")]
 
 
+def test_the_default_model_is_refitted_between_the_gate_and_approval_where_it_trains(untrained):
+    change(untrained, model={"type": None}, gate={"approval": {}}, stages={"train": {"queue": "gpu"}})
+    refit = retraining_dag(untrained).get_task("refit")
+    assert (refit.upstream_task_ids, refit.downstream_task_ids, refit.queue) == ({"evaluate"}, {"approve"}, "gpu")
+
+
 def test_tuning_and_approval_add_their_tasks(untrained):
     change(untrained, gate={"approval": {}}, tune={"trials": 2})
     dag = retraining_dag(untrained)

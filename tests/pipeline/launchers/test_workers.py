@@ -12,9 +12,10 @@ import pytest
 from mlcore.errors import MlcoreError
 from mlcore.learners.checkpoints import Checkpoints
 from mlcore.pipeline import launchers
+from mlcore.pipeline.stages.refit import refit_key
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.train import train_key
-from mlcore.records.training import Trained
+from mlcore.records.training import Refitted, Trained
 from tests.hosts import descendants, two_hosts, until
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("isolated")]
@@ -49,11 +50,11 @@ def assert_same_training(run, alone):
 
 
 @contextmanager
-def on_two_hosts(pipeline_file, run):
-    """`mlcore train` on each, as a cluster launcher would start it."""
+def on_two_hosts(pipeline_file, run, stage="train", *options):
+    """The stage's command on each, as a cluster launcher would start it."""
     with two_hosts() as hosts, ExitStack() as stack:
         cluster = {"chief": [f"{hosts[0].address}:2222"], "worker": [f"{hosts[1].address}:2222"]}
-        train = [sys.executable, "-m", "mlcore", "train", pipeline_file]
+        train = [sys.executable, "-m", "mlcore", stage, pipeline_file, *options]
         workers = []
         for host, role in zip(hosts, cluster, strict=True):
             tf_config = json.dumps({"cluster": cluster, "task": {"type": role, "index": 0}})
@@ -119,3 +120,16 @@ def test_two_workers_train_the_blend_that_one_does(transformed):
     assert [each.scores for each in found.members[:2]] == [each.scores for each in expected.members[:2]]
     assert [each.weight for each in found.members] == pytest.approx([e.weight for e in expected.members], abs=0.01)
     assert found.scores["loss"] == pytest.approx(expected.scores["loss"], abs=1e-3)
+
+
+@pytest.mark.engine
+def test_two_hosts_refit_a_blend_and_its_student(transformed, pipeline_file):
+    settings = {"model.type": "auto", "model.student": True, "train.refit": True, "data.eval_path": None}
+    options = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
+    run = transformed("two", settings)
+    run_stage(run, "evaluate")
+    with on_two_hosts(pipeline_file, run, "refit", *options) as (_, workers):
+        assert [worker.wait() for worker in workers] == [0, 0]
+    refitted = run.workspace.outputs("refit", Refitted).find(refit_key(run))
+    assert refitted.value.fault is None
+    assert (refitted.files / "model/saved_model.pb").exists()
