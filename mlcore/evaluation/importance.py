@@ -16,7 +16,7 @@ import pyarrow as pa
 from mlcore.evaluation.merging import random_keys
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
-from mlcore.evaluation.scoring import Model, score_table
+from mlcore.evaluation.scoring import Scorable, score_table
 from mlcore.records.importance import Importance
 
 USUAL_ROWS = 4000
@@ -55,11 +55,11 @@ class Sample:
 @dataclass(frozen=True)
 class Baseline:
     version: int
-    model: Model
+    model: Scorable
 
 
 def importance_of(
-    model: Model,
+    model: Scorable,
     sample: Sample,
     features: Iterable[str],
     weight: str | None,
@@ -98,7 +98,7 @@ class _Shuffles:
     """Scores models on one table, with some of its columns shuffled."""
 
     def __init__(
-        self, models: Sequence[Model], table: pa.Table, weight: str | None, clock: Callable[[], float]
+        self, models: Sequence[Scorable], table: pa.Table, weight: str | None, clock: Callable[[], float]
     ) -> None:
         started = clock()
         self._models, self._table, self._weight, self._clock = models, table, weight, clock

@@ -12,7 +12,7 @@ from mlcore.config import Pipeline
 from mlcore.data.columns.declared import BLOCK, SLICE, TARGET
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation.evidence import EarlierScores, Evidence
-from mlcore.evaluation.scoring import Model, join_parts, score_table
+from mlcore.evaluation.scoring import Scorable, join_parts, score_table
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.evaluation.statistical import statistical_baseline
 from mlcore.tasks.scored import Scored, UserMetric
@@ -24,7 +24,7 @@ _MOST_REFUSALS = 2000
 
 @dataclass(frozen=True)
 class ComparedModel:
-    load: Callable[[], Model] | None
+    load: Callable[[], Scorable] | None
     """None if it cannot be scored."""
     seen: SeenRows
     version: int = 0
@@ -33,7 +33,7 @@ class ComparedModel:
 
 
 def score_candidate(
-    model: Model, tables: Iterable[pa.Table], config: Pipeline, extra: Mapping[str, UserMetric]
+    model: Scorable, tables: Iterable[pa.Table], config: Pipeline, extra: Mapping[str, UserMetric]
 ) -> Evidence:
     """With the columns that slices and intervals need. No table may be empty."""
     sources = {name: SLICE + name if model.spec.windowing else name for name in config.gate.slices} | {BLOCK: BLOCK}
@@ -75,7 +75,7 @@ def score_earlier(
 
 
 def _score_stretches(
-    model: Model, table: pa.Table, weight: str | None, extra: Mapping[str, UserMetric]
+    model: Scorable, table: pa.Table, weight: str | None, extra: Mapping[str, UserMetric]
 ) -> tuple[list[Scored], np.ndarray, str]:
     """The scores of the rows that the model takes, a mask of the others, and its first reason to refuse one.
 

@@ -17,7 +17,7 @@ from mlcore.evaluation.importance import Sample
 from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
-from mlcore.evaluation.scoring import Model, score
+from mlcore.evaluation.scoring import Scorable, score
 from mlcore.evaluation.wording import against, figure
 from mlcore.tasks.scored import Scored
 
@@ -28,7 +28,7 @@ _MOST_ERRORS_APART = 2
 
 
 def refit_fault(
-    refitted: Model, held_out: Model, training: Iterable[pa.Table], test: Iterable[pa.Table], weight: str | None
+    refitted: Scorable, held_out: Scorable, training: Iterable[pa.Table], test: Iterable[pa.Table], weight: str | None
 ) -> str | None:
     """Why the refitted model may not be served, if so. Both models score a random sample of each whole split."""
     trained_on, unseen = (Sample.of(each, _SAMPLE_ROWS).table.combine_chunks() for each in (training, test))

@@ -16,7 +16,7 @@ from mlcore.tasks.scored import Scored, UserMetric
 _PROBABILITIES_AT_ONCE = 4_000_000
 
 
-class Model(Protocol):
+class Scorable(Protocol):
     """What scoring needs of a loaded model."""
 
     @property
@@ -28,14 +28,17 @@ class Model(Protocol):
 
 
 def score(
-    model: Model, tables: Iterable[pa.Table], weight: str | None = None, extra: Mapping[str, UserMetric] | None = None
+    model: Scorable,
+    tables: Iterable[pa.Table],
+    weight: str | None = None,
+    extra: Mapping[str, UserMetric] | None = None,
 ) -> Scored:
     """The model's outputs on all the tables, ready for `compute_metrics`. `weight` names the column of row weights."""
     return join_parts([score_table(model, table, weight, extra) for table in tables if table.num_rows])
 
 
 def score_table(
-    model: Model, table: pa.Table, weight: str | None = None, extra: Mapping[str, UserMetric] | None = None
+    model: Scorable, table: pa.Table, weight: str | None = None, extra: Mapping[str, UserMetric] | None = None
 ) -> Scored:
     """Like `score`, for one table that has rows."""
     label, task = model.spec.label, task_of(model.spec.label)
@@ -56,7 +59,7 @@ def score_table(
     return Scored.joined(parts)
 
 
-def _outputs(model: Model, rows: pa.Table) -> dict[str, Any]:
+def _outputs(model: Scorable, rows: pa.Table) -> dict[str, Any]:
     if not model.spec.label.quantiles:
         return {"outputs": model.outputs(rows)}
     named = model.predict(rows)

@@ -28,7 +28,7 @@ from mlcore.data.sources.partitions import current_partition
 from mlcore.errors import DataError
 from mlcore.evaluation.piece_scores import score_candidate
 from mlcore.evaluation.row_digests import RowDigests, digests_of
-from mlcore.evaluation.scoring import Model
+from mlcore.evaluation.scoring import Scorable
 from mlcore.evaluation.seen_rows import SeenRows
 from mlcore.evaluation.user_metrics import user_metrics
 from mlcore.features.pretrained.cache import Cache
@@ -54,7 +54,7 @@ log = logging.getLogger(__name__)
 class _Recording:
     """A model that keeps one number for each row that it scores."""
 
-    model: Model
+    model: Scorable
     seen: list[np.ndarray] = field(default_factory=list)
 
     @property
@@ -119,7 +119,7 @@ class VersionScorer:
             return {"note": "The version cannot read the day's rows. The monitor's log has the reason."}
 
     @cached_property
-    def _model(self) -> Model:
+    def _model(self) -> Scorable:
         return load_model(model_location(self._run.workspace, self._version), self._cache)
 
     @cached_property

@@ -10,7 +10,7 @@ from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import DataError
 from mlcore.evaluation.piece_scores import ComparedModel
 from mlcore.evaluation.recorded import Recorded, other_target
-from mlcore.evaluation.scoring import Model
+from mlcore.evaluation.scoring import Scorable
 from mlcore.evaluation.seen_rows import splits_entities_anew
 from mlcore.learners.trained_on import seen_by
 from mlcore.records.model import ModelSpec
@@ -37,7 +37,7 @@ def earlier_versions(
     candidate: ModelSpec,
     splits: Splits,
     validated: Output[Validated],
-    load: Callable[[Location], Model],
+    load: Callable[[Location], Scorable],
 ) -> EarlierVersions:
     """`versions` begins with the baseline. One that cannot be scored says why."""
     is_planned = validated.key == run.output("validate", Validated).key

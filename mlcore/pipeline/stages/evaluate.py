@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from mlcore.evaluation.importance import Sample
     from mlcore.evaluation.piece_scores import ComparedModel
-    from mlcore.evaluation.scoring import Model
+    from mlcore.evaluation.scoring import Scorable
 
 logger = logging.getLogger(__name__)
 REVISION = 6
@@ -141,7 +141,7 @@ def _evaluate(
     return evaluation.model_copy(update={"notes": notes, "request": example})
 
 
-def _load_model(run: Run, location: Location) -> "Model":
+def _load_model(run: Run, location: Location) -> "Scorable":
     from mlcore.features.pretrained.embedding import cache_of
     from mlcore.serving.predictor import load_model
 
@@ -171,7 +171,7 @@ def _with_teacher(
 
 
 def _write_importance(
-    run: Run, model: "Model", earlier: "ComparedModel | None", sample: "Sample", started: float, folder: Location
+    run: Run, model: "Scorable", earlier: "ComparedModel | None", sample: "Sample", started: float, folder: Location
 ) -> None:
     """The verdict stands without it, and `mlcore explain` can measure it later."""
     from mlcore.evaluation.importance import Baseline, importance_of
