@@ -214,7 +214,8 @@ def _duckdb(folder: Path, name: str) -> dict[str, Any]:
     import duckdb
 
     steps: dict[str, Any] = {}
-    connection = duckdb.connect(config={"file_search_path": str(folder), "enable_progress_bar": False})
+    connection = duckdb.connect(config={"file_search_path": str(folder)})
+    connection.execute("set enable_progress_bar = false")
     _timed(steps, f"DuckDB, {name}", lambda: connection.execute(f"copy ({QUERIES[name]}) to '{folder}/duckdb.parquet'"))
     return steps
 

@@ -54,7 +54,7 @@ def test_the_quick_start_works_as_written(tmp_path):
 def test_each_yaml_example_is_valid_in_a_pipeline_file(text, tmp_path):
     shown = yaml.safe_load(text)
     settings = {**BASE, **shown, "data": {**BASE["data"], **shown.get("data", {})}}
-    if "query" in settings["data"]:
+    if {"query", "each"} & settings["data"].keys():
         del settings["data"]["path"]
     (tmp_path / "flights.yaml").write_text(yaml.safe_dump(BASE))
     if "forecast" in shown:

@@ -6,6 +6,7 @@ import typer
 
 from mlcore.cli.command import Invocation
 from mlcore.cli.text import fields_text, metrics_text, table_text
+from mlcore.data.events.needs import log_of
 from mlcore.errors import REJECTED_EXIT_STATUS
 from mlcore.evaluation.wording import rows_text
 from mlcore.records.data import last_day_of
@@ -94,7 +95,7 @@ def _fields(run: Run, stage: str) -> dict[str, Any]:
             evaluation = run.output(stage, Evaluation).value
             return evaluation.model_dump(include={"passed", "reason", "metrics", "baseline"})
         case _:
-            dates = [each.date for each in run.plan.partitions if each.date]
+            dates = [each.date for each in run.plan.partitions if each.date and not log_of(each.role)]
             return {"partitions": dates, "baseline": run.plan.baseline, "base_model": run.plan.base_model}
 
 

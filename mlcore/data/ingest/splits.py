@@ -24,12 +24,13 @@ class Splits:
 
     def for_refit(self) -> "Splits":
         """Ready-made splits stay held out: they are a yardstick, and no newer than the rest."""
-        rule = self.rule
+        # The gap that an outcome needs only guards the test score, which is settled by now.
+        rule = self.rule.model_copy(update={"gap_days": min(self.rule.gap_days, self.config.split.gap_days)})
         if rule.windowing and rule.last_day and not (rule.ready_made or rule.gap_days):
             # No split holds the windows whose horizon crosses into the next, and of a short series that is most.
             end = rule.last_day + dt.timedelta(days=1)
             return replace(self, rule=rule.model_copy(update={"eval_from": end, "test_from": end}), learned=["train"])
-        return replace(self, learned=[split for split in SPLITS if split not in rule.ready_made])
+        return replace(self, rule=rule, learned=[split for split in SPLITS if split not in rule.ready_made])
 
     @property
     def names(self) -> Sequence[SplitName]:
