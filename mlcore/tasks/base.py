@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from mlcore.config import Pipeline
 from mlcore.records.base import Record
@@ -29,6 +30,15 @@ class LabelTally(Record):
     lowest: list[float] = []
     zeros: list[float] = []
     """The weight of the values that are 0."""
+
+
+class ServedColumn(NamedTuple):
+    """A column that a prediction adds to a row."""
+
+    type: pa.DataType
+    output: str
+    position: int = 0
+    """Among the values that this output of the SavedModel has for one row."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +132,8 @@ class Task(ABC):
         return self.label.shape
 
     @property
-    def initial_bias(self) -> float:
-        """Of a network's raw outputs."""
+    def initial_bias(self) -> float | list[float]:
+        """Of all of a network's raw outputs, or of each."""
         return 0.0
 
     @abstractmethod
@@ -138,10 +148,9 @@ class Task(ABC):
         """[batch, *label.shape, levels], in order, and before any calibration. Asked only if the label has some."""
         raise NotImplementedError
 
-    @property
     @abstractmethod
-    def tree_objective(self) -> dict[str, Any]:
-        """LightGBM's options, under which the trees' raw scores mean the same as a network's."""
+    def tree_objective(self, booster: int) -> dict[str, Any]:
+        """LightGBM's options for one column of `tree_targets`. The trees' raw scores must mean what a network's do."""
 
     @abstractmethod
     def tree_targets(self, targets: np.ndarray) -> np.ndarray:
@@ -149,11 +158,11 @@ class Task(ABC):
 
     @abstractmethod
     def blend_terms(self, scored: Scored) -> np.ndarray:
-        """All that `blend_losses` needs of each example, in a form that averages as the outputs do."""
+        """All that `blend_losses` needs of a model's outputs, in a form that averages as they do."""
 
     @abstractmethod
-    def blend_losses(self, terms: np.ndarray) -> np.ndarray:
-        """One for each example."""
+    def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
+        """One for each example. `scored` has the targets, and `terms` may be the weighted mean of several models'."""
 
     # Serving
 
@@ -162,13 +171,20 @@ class Task(ABC):
         return {"prediction": outputs}
 
     @property
-    @abstractmethod
-    def column_types(self) -> dict[str, pa.DataType]:
-        """Of the columns that a prediction adds to a row."""
+    def served_columns(self) -> dict[str, ServedColumn]:
+        """By name. It is plain data, so that a model's loader for MLflow can follow it without mlcore."""
+        return {"prediction": ServedColumn(pa.float32(), "prediction")}
 
-    @abstractmethod
+    @property
+    def column_types(self) -> dict[str, pa.DataType]:
+        return {name: each.type for name, each in self.served_columns.items()}
+
     def columns(self, named: Mapping[str, np.ndarray]) -> list[pa.Array]:
-        """Those columns, from what the SavedModel returned."""
+        """The served columns, from what the SavedModel returned."""
+        flat = {name: each.reshape(len(each), math.prod(each.shape[1:])) for name, each in named.items()}
+        return [
+            pa.array(flat[output][:, position]).cast(kind) for kind, output, position in self.served_columns.values()
+        ]
 
     # Evaluation
 

@@ -138,8 +138,7 @@ class Binary(Classification):
         logits = tf.reshape(raw, [-1])
         return tf.sigmoid(tf.stack([-logits, logits], axis=1))
 
-    @property
-    def tree_objective(self) -> dict[str, Any]:
+    def tree_objective(self, booster: int) -> dict[str, Any]:
         return {"objective": "binary"}
 
     def tree_targets(self, targets: np.ndarray) -> np.ndarray:

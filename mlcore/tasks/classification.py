@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mlcore.config import Pipeline
@@ -12,7 +12,7 @@ from mlcore.errors import DataError
 from mlcore.records.evaluation import Confusion, Curves
 from mlcore.records.model import LabelSpec
 from mlcore.records.monitoring import Estimate
-from mlcore.tasks.base import LabelTally, Task
+from mlcore.tasks.base import LabelTally, ServedColumn, Task
 from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.scored import Scored
 
@@ -85,7 +85,7 @@ class Classification(Task):
     def output_shape(self) -> list[int]:
         return [len(self.label.classes)]
 
-    def blend_losses(self, terms: np.ndarray) -> np.ndarray:
+    def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
         return np.asarray(-np.log(terms.clip(SMALLEST_PROBABILITY)))
 
     def named_outputs(self, outputs: tf.Tensor, threshold: float) -> dict[str, tf.Tensor]:
@@ -94,11 +94,11 @@ class Classification(Task):
         return {"prediction": tf.gather(classes, chosen), "probability": probability, "probabilities": outputs}
 
     @property
-    def column_types(self) -> dict[str, pa.DataType]:
-        return {"prediction": pa.int64() if self.label.numbered else pa.string(), "probability": pa.float32()}
-
-    def columns(self, named: Mapping[str, np.ndarray]) -> list[pa.Array]:
-        return [pa.array(named[name]).cast(kind) for name, kind in self.column_types.items()]
+    def served_columns(self) -> dict[str, ServedColumn]:
+        return {
+            "prediction": ServedColumn(pa.int64() if self.label.numbered else pa.string(), "prediction"),
+            "probability": ServedColumn(pa.float32(), "probability"),
+        }
 
     @staticmethod
     @abstractmethod

@@ -157,8 +157,8 @@ class Forecast(Regression):
         errors = self._errors(scored) / np.where(scored.scales > 0, scored.scales, np.inf)[:, None]
         return np.asarray(errors.clip(-_MOST_SPREADS, _MOST_SPREADS))
 
-    def blend_losses(self, terms: np.ndarray) -> np.ndarray:
-        return np.abs(terms).mean(axis=(1, 2)) if self.label.point == "median" else super().blend_losses(terms)
+    def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
+        return np.abs(terms).mean(axis=(1, 2)) if self.label.point == "median" else super().blend_losses(scored, terms)
 
     @property
     def main_metric(self) -> str:

@@ -67,8 +67,7 @@ class Multiclass(Classification):
     def outputs(self, raw: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(raw)
 
-    @property
-    def tree_objective(self) -> dict[str, Any]:
+    def tree_objective(self, booster: int) -> dict[str, Any]:
         return {"objective": "multiclass", "num_class": self.units}
 
     def tree_targets(self, targets: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from mlcore.config import Pipeline
 from mlcore.errors import DataError
 from mlcore.records.evaluation import Curves, Residuals
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.base import LabelTally, Task
+from mlcore.tasks.base import LabelTally, ServedColumn, Task
 from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.metric import Metric, mean_over_labels
 from mlcore.tasks.scored import Scored
@@ -114,8 +114,7 @@ class Regression(Task):
             values = tf.where(tf.logical_and(values < 0, self.label.never_negative), 0.0, values)
         return tf.reshape(values, [-1, *self.label.shape])
 
-    @property
-    def tree_objective(self) -> dict[str, Any]:
+    def tree_objective(self, booster: int) -> dict[str, Any]:
         return {"objective": "regression"}
 
     def tree_targets(self, targets: np.ndarray) -> np.ndarray:
@@ -124,16 +123,13 @@ class Regression(Task):
     def blend_terms(self, scored: Scored) -> np.ndarray:
         return self._errors(scored) / self.label.scale
 
-    def blend_losses(self, terms: np.ndarray) -> np.ndarray:
+    def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
         return np.asarray(np.square(terms).mean(axis=(1, 2)))
 
     @property
-    def column_types(self) -> dict[str, pa.DataType]:
+    def served_columns(self) -> dict[str, ServedColumn]:
         names = [f"prediction_{name}" for name in self.label.names] if self.label.shape else ["prediction"]
-        return dict.fromkeys(names, pa.float32())
-
-    def columns(self, named: Mapping[str, np.ndarray]) -> list[pa.Array]:
-        return [pa.array(column, pa.float32()) for column in named["prediction"].reshape(-1, len(self.label.names)).T]
+        return {name: ServedColumn(pa.float32(), "prediction", position) for position, name in enumerate(names)}
 
     def trivial(self, scored: Scored) -> tuple[str, Scored]:
         outputs = np.broadcast_to(self.label.mean, scored.by_label(scored.targets).shape).reshape(scored.targets.shape)

@@ -1,6 +1,7 @@
 """A task that mlcore does not have: the label is a share from 0 to 1, and is learned by cross-entropy."""
 
 from mlcore.errors import DataError
+from mlcore.tasks.base import ServedColumn
 from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.regression import Regression
@@ -27,8 +28,7 @@ class Share(Regression):
     def outputs(self, raw):
         return tf.sigmoid(tf.reshape(raw, [-1]))
 
-    @property
-    def tree_objective(self):
+    def tree_objective(self, booster):
         return {"objective": "cross_entropy"}
 
     def tree_targets(self, targets):
@@ -38,8 +38,5 @@ class Share(Regression):
         return {"prediction": outputs, "percent": 100 * outputs}
 
     @property
-    def column_types(self):
-        return {"prediction": pa.float32(), "percent": pa.float32()}
-
-    def columns(self, named):
-        return [pa.array(named[name]) for name in self.column_types]
+    def served_columns(self):
+        return {name: ServedColumn(pa.float32(), name) for name in ("prediction", "percent")}

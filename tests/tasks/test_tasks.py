@@ -40,7 +40,7 @@ def learned(request):
     task = task_of(kind.label_spec(config, [kind.tally(config, column, np.ones(ROWS))]))
     targets = task.targets(column)
     data = lightgbm.Dataset(SIGNAL[:, None], task.tree_targets(targets)[:, 0])
-    trees = lightgbm.train({**task.tree_objective, "verbose": -1, "num_threads": 1}, data, 30)
+    trees = lightgbm.train({**task.tree_objective(0), "verbose": -1, "num_threads": 1}, data, 30)
     raw = tf.constant(trees.predict(SIGNAL[:, None], raw_score=True).reshape(ROWS, task.units), tf.float32)
     return task, raw, Scored(task.label, targets, task.outputs(raw).numpy())
 
@@ -55,7 +55,7 @@ def test_a_blend_is_fitted_on_the_loss_of_the_network(learned):
     task, raw, scored = learned
     targets = tf.constant(scored.targets, tf.int32 if task.classifies else tf.float32)
     expected = task.losses(raw, targets).numpy()
-    assert task.blend_losses(task.blend_terms(scored)) == pytest.approx(expected, abs=1e-4)
+    assert task.blend_losses(scored, task.blend_terms(scored)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_served_columns_are_the_predictions_that_the_metrics_count(learned):

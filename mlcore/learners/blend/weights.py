@@ -44,4 +44,5 @@ def _fitted(members: list[Scored]) -> np.ndarray:
 
 
 def _loss(scored: Scored, terms: np.ndarray) -> float:
-    return float(np.sum(scored.task.blend_losses(terms) * scored.row_weights) / (scored.row_weights.sum() or 1))
+    weights = scored.row_weights
+    return float(np.sum(scored.task.blend_losses(scored, terms) * weights) / (weights.sum() or 1))

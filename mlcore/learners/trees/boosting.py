@@ -1,7 +1,7 @@
 """Fits LightGBM's trees, within limits on the time to train and to serve them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,28 +102,24 @@ class Size:
         return self.columns.count + 6
 
 
-def boost(recipe: Recipe, size: Size, train: Sample, stop_on: Sample | None, rounds: int, seed: int) -> Forest:
-    """At most `rounds`. With `stop_on`, as many as give the least loss on those rows."""
-    options = {
-        **_SHARED,
-        **recipe.options,
-        **task_of(size.label).tree_objective,
-        "learning_rate": size.rate(recipe),
-        "max_bin": size.bins,
-        "seed": seed,
-    }
+def boost(
+    recipe: Recipe, size: Size, train: Sample, stop_on: Sample | None, rounds: Sequence[int], seed: int
+) -> Forest:
+    """`rounds` has the most for each booster. With `stop_on`, it takes as many as give the least loss on those rows."""
+    shared = {**_SHARED, **recipe.options, "learning_rate": size.rate(recipe), "max_bin": size.bins, "seed": seed}
     if len(train.matrix) < 2 * _SHARED["min_data_in_leaf"]:
         # A bag of so few rows could be empty, and they allow no split anyway.
-        options["bagging_fraction"] = 1
+        shared["bagging_fraction"] = 1
     dumps = []
     for column in range(train.targets.shape[1]):
+        options = shared | task_of(size.label).tree_objective(column)
         data = lightgbm.Dataset(*_labelled(train, column), categorical_feature=size.columns.categories, params=options)
         data.set_weight(_weights(train, column))
         watched = []
         if stop_on and (weights := _weights(stop_on, column)).any():
             watched = [data.create_valid(*_labelled(stop_on, column), weight=weights)]
         stops: list[Any] = [lightgbm.early_stopping(_PATIENCE, verbose=False) for _ in watched]
-        dumps.append(lightgbm.train(options, data, rounds, valid_sets=watched, callbacks=stops).dump_model())
+        dumps.append(lightgbm.train(options, data, rounds[column], valid_sets=watched, callbacks=stops).dump_model())
     return Forest.of(dumps)
 
 

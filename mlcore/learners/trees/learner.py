@@ -2,6 +2,8 @@
 
 import logging
 import math
+import statistics
+from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -63,20 +65,20 @@ class BoosterLearner(Learner):
         from mlcore.learners.trees.sample import shared_sample
 
         recipe, size, settings = RECIPES[self._name], Size.of(train), self.setup.tuned.train
-        rounds, sample, stop_on = size.rounds(recipe), shared_sample(train, size.sampled_rows, settings.seed), None
+        most, sample, stop_on = size.rounds(recipe), shared_sample(train, size.sampled_rows, settings.seed), None
+        wanted = [most] * task_of(train.label).units
         if valid and settings.early_stopping:
             stop_on = shared_sample(valid, max(size.sampled_rows / 10, min(10_000, valid.rows)), settings.seed)
         elif init and init.is_refit:
-            # The rounds that early stopping found, and more for the added rows.
-            before = init.model.train
-            rounds = min(
-                rounds,
-                math.ceil(len(init.model.arrays["units"]) / task_of(before.label).units * (train.rows / before.rows)),
-            )
+            # The rounds that early stopping found for each output, and more for the added rows.
+            before, found = init.model.train, list(Counter(init.model.arrays["units"].tolist()).values())
+            if before.label.classes != train.label.classes:
+                found = [round(statistics.mean(found))] * len(wanted)
+            wanted = [math.ceil(each * (train.rows / before.rows)) for each in found]
         else:
-            rounds = min(rounds, round(recipe.rounds * _BLIND_SHARE))
+            wanted = [round(recipe.rounds * _BLIND_SHARE)] * len(wanted)
         log.info("train: fitting %s on %s of %s rows", self._name, f"{len(sample.matrix):,}", f"{size.rows:,}")
-        forest = boost(recipe, size, sample, stop_on, rounds, settings.seed)
+        forest = boost(recipe, size, sample, stop_on, [min(each, most) for each in wanted], settings.seed)
         return vars(forest), len(forest.units)
 
 

@@ -75,7 +75,7 @@ def packaged(export: Location, run_id: str) -> Iterator[Path]:
 def _for_loader(spec: ModelSpec, known: dict[str, list[str]]) -> dict[str, Any]:
     label = spec.label
     return {
-        "columns": list(task_of(label).column_types),
+        "columns": {name: [each.output, each.position] for name, each in task_of(label).served_columns.items()},
         "classes": list(map(int, label.classes)) if label.numbered else label.classes,
         "read_as_missing": {name: list(filter(_READ_AS_MISSING.fullmatch, each)) for name, each in known.items()},
     }

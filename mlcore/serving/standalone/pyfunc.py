@@ -39,12 +39,11 @@ class Pyfunc(Signature):
         outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if self._spec.get("windowing"):
             return outputs
-        prediction, names = outputs["prediction"], self._package["columns"]
-        if prediction.ndim > 1:
-            outputs = dict(zip(names, prediction.T, strict=True))
-        elif prediction.dtype == object:
-            outputs["prediction"] = np.array([each.decode() for each in prediction], object)
-        return pd.DataFrame({name: outputs[name] for name in names}, index=model_input.index)
+        columns = {}
+        for name, (output, position) in self._package["columns"].items():
+            values = _flat(outputs[output])[:, position]
+            columns[name] = np.array([each.decode() for each in values], object) if values.dtype == object else values
+        return pd.DataFrame(columns, index=model_input.index)
 
     def _cells(self, name: str, column: pd.Series) -> np.ndarray:
         """Lists of unequal length are filled up with None."""
@@ -70,8 +69,7 @@ class Pyfunc(Signature):
         outputs = {name: tensor.numpy() for name, tensor in self.function(**self._arguments(cells)).items()}
         if self._user_call is None:
             return outputs
-        returned = outputs[self._spec["output"]].astype(np.float32)
-        values = self._user_values(returned.reshape(len(returned), np.prod(returned.shape[1:], dtype=int)))
+        values = self._user_values(_flat(outputs[self._spec["output"]].astype(np.float32)))
         if not (classes := self._package["classes"]):
             return {"prediction": values}
         if self._spec["label"]["task"] == "binary":
@@ -112,6 +110,10 @@ _EXAMPLE_TYPES = {
     "INT": ("int64_list", tf.int64),
     "FLOAT": ("float_list", tf.float32),
 }
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), np.prod(values.shape[1:], dtype=int))
 
 
 def _refusal(message: str) -> Exception:
