@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from mlcore.config.base import Name, Names, Section, listed
 from mlcore.config.features import COLUMN_TYPES, Feature
@@ -12,6 +12,17 @@ from mlcore.config.features import COLUMN_TYPES, Feature
 MAX_STEPS = 10_000
 MAX_QUANTILES = 99
 STEP = re.compile(r"([1-9][0-9]{0,4}) ?(s|min|h|d|w|mo|y)")
+
+
+def _rising(quantiles: list[float]) -> list[float]:
+    if quantiles != sorted(set(quantiles)):
+        raise ValueError(f"list each once, in rising order: {sorted(set(quantiles))}")
+    return quantiles
+
+
+Quantiles = Annotated[
+    list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=MAX_QUANTILES), AfterValidator(_rising)
+]
 
 
 class Forecast(Section):
@@ -39,7 +50,7 @@ class Forecast(Section):
     """Above about this many, the training windows are sampled. The eval and test splits each get a quarter."""
     point: Literal["median", "mean"] = "median"
     """What `prediction` is. A median has the least absolute error, and means add up to the right total."""
-    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=MAX_QUANTILES)] = []
+    quantiles: Quantiles = []
     """Quantiles to forecast as well, in rising order, such as `[0.1, 0.5, 0.9]`."""
     absent: Literal["missing", "zero"] = "missing"
     """What a step without a row stands for. Use `zero` where only the steps with a sale have rows."""
@@ -95,13 +106,6 @@ class Forecast(Section):
         """One column has one spelling, so that a list around it retrains nothing."""
         key = checked(key)
         return (key[0] if len(key) == 1 else key or None) if isinstance(key, list) else key
-
-    @field_validator("quantiles")
-    @classmethod
-    def _rising(cls, quantiles: list[float]) -> list[float]:
-        if quantiles != sorted(set(quantiles)):
-            raise ValueError(f"list each once, in rising order: {sorted(set(quantiles))}")
-        return quantiles
 
     @field_validator("step")
     @classmethod

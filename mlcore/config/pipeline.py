@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,7 @@ from mlcore.config.data import Data, Split
 from mlcore.config.events import DATE, Events, LogName, Outcome, event_faults
 from mlcore.config.execution import PLACED_LIKE, STAGE_ORDER, Beam, Placement, StageName
 from mlcore.config.features import FeatureSetting
-from mlcore.config.forecast import Forecast
+from mlcore.config.forecast import Forecast, Quantiles
 from mlcore.config.gate import Gate, ThresholdTarget
 from mlcore.config.history import Features, History, HistoryColumn
 from mlcore.config.model_types import ANCHORED, BINNED, MODEL_TYPES
@@ -70,6 +71,8 @@ class Pipeline(Section):
     threshold: Threshold | None = None
     """The probability from which a binary model predicts the positive class, or a target to fit it to. Default: 0.5,
     or the one with the best F1 score on the eval split if 0.5 flags none of its positive rows."""
+    quantiles: Quantiles = []
+    """Quantiles that a regression predicts as well, in rising order, such as `[0.1, 0.9]` for an 80% interval."""
     events: dict[LogName, Events] = {}
     """Logs of events by name, for `data.each`, `outcome` and features of `type: history`."""
     outcome: Outcome | None = None
@@ -214,10 +217,10 @@ class Pipeline(Section):
     @model_validator(mode="after")
     def _suits_the_task(self) -> Self:
         tasks = {name: load_task(name) for name in TASKS}
-        for key, value in self:
-            owners = [name for name, task in tasks.items() if key in task.settings]
+        for key in sorted({key for task in tasks.values() for key in task.settings}):
+            owners, value = [name for name, task in tasks.items() if key in task.settings], attrgetter(key)(self)
             # Any task may spell out the usual threshold.
-            if owners and self.task not in owners and value and value != 0.5:
+            if self.task not in owners and value and value != 0.5:
                 raise ValueError(f"{key}: only a {' or '.join(owners)} task has it; change the task or remove it")
         tasks[self.task].check(self)
         return self

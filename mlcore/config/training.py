@@ -37,6 +37,9 @@ class Model(Section):
 
 
 class Train(Section):
+    loss: Literal["squared", "absolute", "poisson", "tweedie"] | None = None
+    """Of a regression: `absolute` predicts the median, `poisson` suits counts, and `tweedie` amounts that are often 0.
+    Default: `squared`."""
     epochs: PositiveInt | None = None
     """Most passes over the training split. Default: chosen from the number of rows."""
     max_steps: PositiveInt | None = None
@@ -93,6 +96,6 @@ class Select(Section):
     metric: Name | None = None
     """The eval metric that picks the checkpoint, or `latest`. Default: `auc`, `pr_auc` where under 5% of rows
     are in one of two classes, `accuracy` for multiclass, `log_loss` where one of its classes has over 80%, `rmse` for
-    regression, `mae` for a forecast, or `rmse` if that is a mean. A classifier of type `auto` takes `log_loss`."""
+    a predicted mean, `mae` for a median. A classifier of type `auto` takes `log_loss`."""
     direction: Literal["min", "max"] | None = None
     """Which way is better. Needed for a metric of your own."""

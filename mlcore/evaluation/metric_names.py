@@ -96,7 +96,8 @@ def check_metrics_exist(config: Pipeline, user_names: Collection[str]) -> None:
         if name in choices:
             continue
         if name in task.metrics:
-            raise ConfigError(f"{key}: {name} is a metric of quantiles. Set `forecast.quantiles: [0.1, 0.5, 0.9]`.")
+            setting = "forecast.quantiles" if task.has_windows else "quantiles"
+            raise ConfigError(f"{key}: {name} is a metric of quantiles. Set `{setting}: [0.1, 0.5, 0.9]`.")
         nearest = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(name, choices, n=1))
         raise ConfigError(
             f"{key}: a {config.task} task has no metric {name!r}.{nearest} "

@@ -17,7 +17,7 @@ _SETTINGS = {
     name: f"{section}.{name}"
     for section, kind in (("model", Model), ("train", Train))
     for name in kind.model_fields
-    if name not in (*_RUN_FN_SETTINGS[section], "hyperparameters")
+    if name not in (*_RUN_FN_SETTINGS[section], "hyperparameters", "loss")
 }
 _BUILT_IN_ONLY = ("model.hidden_units", "model.dropout")
 

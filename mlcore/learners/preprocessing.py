@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 REVISION = 3
 """The transform stage's."""
 _SETTINGS = {
-    **dict.fromkeys(
-        ("task", "label", "positive_label", "label_inputs", "features", "weight", "split", "forecast"), True
-    ),
+    **dict.fromkeys(("task", "label", "positive_label", "label_inputs", "features", "weight", "split"), True),
+    **dict.fromkeys(("forecast", "quantiles"), True),
+    "train": {"loss"},
     "data": {"window_days", "time_column"},
 }
 

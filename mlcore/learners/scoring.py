@@ -14,6 +14,7 @@ from mlcore.features.transform.files import WEIGHT
 from mlcore.learners.dataset import Arrays
 from mlcore.records.model import LabelSpec
 from mlcore.serving.export.writing import Predictor
+from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
 
 with heavy_imports():
@@ -26,11 +27,19 @@ def scored_by(
     predictor: Predictor, label: LabelSpec, batches: Iterable[Arrays], whole: bool = False, **options: Any
 ) -> Scored:
     """`whole` keeps every class's probability. `options` go to `Scored`."""
-    forward = tf.function(predictor.outputs, reduce_retracing=True, autograph=predictor.is_custom)
-    parts = (
-        Scored(label, batch[TARGET], forward(batch).numpy(), batch[WEIGHT], **beside(batch), **options)
-        for batch in batches
-    )
+
+    @tf.function(reduce_retracing=True, autograph=predictor.is_custom)
+    def forward(batch: Arrays) -> dict[str, tf.Tensor]:
+        found = {"outputs": predictor.outputs(batch)}
+        if label.quantiles and hasattr(predictor, "quantiles"):
+            found["quantiles"] = named_quantiles(label, predictor.quantiles(batch))
+        return found
+
+    def scored(batch: Arrays) -> Scored:
+        arrays = {name: each.numpy() for name, each in forward(batch).items()} | beside(batch)
+        return Scored(label, batch[TARGET], weights=batch[WEIGHT], **arrays, **options)
+
+    parts = map(scored, batches)
     return Scored.joined([each if whole else each.condensed() for each in parts])
 
 

@@ -108,14 +108,19 @@ class LabelSpec(Record):
     """Mean and standard deviation of each numeric label."""
     never_negative: list[bool] = []
     """For each numeric label, whether the training split has no negative value."""
+    loss: str = "squared"
+    """Of a regression."""
     point: Literal["median", "mean"] = "median"
+    """Of a forecast."""
     quantiles: list[float] = []
+    near_zero: list[float] = []
+    """For each label of a regression with quantiles: the size below which one is served as 0."""
     band_factors: list[list[float]] = []
     """In an export, for each label and quantile: what calibration multiplied its distance from the median by."""
 
     @property
     def levels(self) -> list[float]:
-        """The quantiles that a network learns. It needs the median, to calibrate the others around it."""
+        """The quantiles that a model learns. It needs the median, to calibrate the others around it."""
         return sorted({*self.quantiles, 0.5}) if self.quantiles else []
 
     @property

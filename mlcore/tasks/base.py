@@ -55,7 +55,7 @@ class Task(ABC):
     main_output: ClassVar[str] = "prediction"
     """The served output that metrics take."""
     settings: ClassVar[tuple[str, ...]] = ()
-    """The top-level settings that only some tasks have."""
+    """The settings that only some tasks have, such as `train.loss`."""
     classifies: ClassVar[bool] = False
     """Whether a target is the index of one class, and the outputs are the classes' probabilities."""
     estimates_values: ClassVar[bool] = False
@@ -73,6 +73,11 @@ class Task(ABC):
     def check(cls, config: Pipeline) -> None:
         """Raise a ValueError for settings that do not suit the task."""
         return
+
+    @classmethod
+    def needs_own_training(cls, config: Pipeline) -> str | None:
+        """The setting that a model from the user's `run_fn` cannot follow, if there is one."""
+        return None
 
     @classmethod
     def key_columns(cls, config: Pipeline) -> list[str]:

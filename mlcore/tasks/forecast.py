@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import NormalDist
 from typing import Any
 
 from mlcore.config import Pipeline
@@ -16,14 +15,13 @@ from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally
 from mlcore.tasks.libraries import np, tf
 from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
-from mlcore.tasks.quantiles import QUANTILE_METRICS, lacking_metrics, pinball_losses
+from mlcore.tasks.quantiles import QUANTILE_METRICS, pinball_losses
 from mlcore.tasks.regression import PLOTTED_LABELS, Regression, error_terms
 from mlcore.tasks.scored import Scored
 
 _MOST_SPREADS = 100.0
 # Beyond this many spreads a squared error grows only linearly, so that one wild value cannot swamp a batch.
 _SQUARED_SPREADS = 20.0
-_FIRST_DEVIATION = 0.5
 _SLOPE_BELOW_ZERO = 0.1
 _PLOTTED_RANKS = {"a good window": 0.1, "the median window": 0.5, "a poor window": 0.9}
 Raw = tuple["tf.Tensor", ...]
@@ -99,17 +97,9 @@ class Forecast(Regression):
         return config.forecast.quantiles if config.forecast else []
 
     @classmethod
-    def metric_names(cls, quantiles: Sequence[float]) -> list[str]:
-        return [name for name in cls.metrics if name not in lacking_metrics(quantiles)]
-
-    @classmethod
     def label_spec(cls, config: Pipeline, tallies: Sequence[LabelTally]) -> LabelSpec:
         assert config.forecast
-        fields = {
-            "shape": [config.forecast.horizon, len(config.label)],
-            "point": config.forecast.point,
-            "quantiles": config.forecast.quantiles,
-        }
+        fields = {"shape": [config.forecast.horizon, len(config.label)], "point": config.forecast.point}
         return super().label_spec(config, tallies).model_copy(update=fields)
 
     def label_warnings(self, tallies: Sequence[LabelTally]) -> list[str]:
@@ -120,6 +110,14 @@ class Forecast(Regression):
             for name, share in zip(self.label.names, zeros / weights, strict=True)
             if share > 0.5 and self.label.point == "median"
         ]
+
+    @property
+    def predicts_median(self) -> bool:
+        return self.label.point == "median"
+
+    @property
+    def initial_bias(self) -> float:
+        return 0.0
 
     def losses(self, raw: Raw, targets: tf.Tensor) -> tf.Tensor:
         level, spread = raw[1][:, None], raw[2][:, None]
@@ -150,20 +148,20 @@ class Forecast(Regression):
         values = raw[1][:, None, :, None] + self._quantiles(raw) * raw[2][:, None, :, None]
         return tf.maximum(tf.sort(values), floor_of(self.label, *raw[3:])[..., None])
 
+    def floor(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return floor_of(self.label, tensors.get("history_lowest"))
+
     def blend_terms(self, scored: Scored) -> np.ndarray:
+        targets = scored.by_label(scored.targets)
+        errors = np.where(np.isfinite(targets), scored.by_label(scored.outputs) - targets, 0)
         if scored.scales is None:
-            return super().blend_terms(scored)
+            return errors / self.label.scale
         # Each series counts alike, and one that has never changed does not count.
-        errors = self._errors(scored) / np.where(scored.scales > 0, scored.scales, np.inf)[:, None]
+        errors /= np.where(scored.scales > 0, scored.scales, np.inf)[:, None]
         return np.asarray(errors.clip(-_MOST_SPREADS, _MOST_SPREADS))
 
     def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
-        return np.abs(terms).mean(axis=(1, 2)) if self.label.point == "median" else super().blend_losses(scored, terms)
-
-    @property
-    def main_metric(self) -> str:
-        # Absolute error would prefer the median.
-        return "rmse" if self.label.point == "mean" else "mae"
+        return np.asarray((np.abs(terms) if self.predicts_median else np.square(terms)).mean(axis=(1, 2)))
 
     def trivial(self, scored: Scored) -> tuple[str, Scored]:
         if scored.naive is None:
@@ -189,8 +187,7 @@ class Forecast(Regression):
     def _quantiles(self, raw: Raw) -> tf.Tensor:
         label = self.label
         distances = tf.reshape(self._steps(raw)[..., len(label.names) :], (-1, *label.shape, len(label.levels)))
-        start = [_FIRST_DEVIATION * NormalDist().inv_cdf(each) for each in label.levels]
-        return tf.stop_gradient(self._points(raw))[..., None] + distances + start
+        return tf.stop_gradient(self._points(raw))[..., None] + distances + self.first_quantiles
 
 
 def floor_of(label: LabelSpec, lowest: tf.Tensor | None = None) -> tf.Tensor:

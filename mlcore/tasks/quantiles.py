@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mlcore.records.model import LabelSpec
 from mlcore.tasks.libraries import np, tf
 from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
 from mlcore.tasks.scored import Scored
@@ -16,6 +17,11 @@ def pinball_losses(above: tf.Tensor, levels: Sequence[float]) -> tf.Tensor:
     return tf.reduce_mean(tf.maximum(shares * above, (shares - 1) * above), axis=-1)
 
 
+def named_quantiles(label: LabelSpec, learned: tf.Tensor) -> tf.Tensor:
+    """Of the levels that a model learns, those that the settings name."""
+    return tf.gather(learned, [label.levels.index(each) for each in label.quantiles], axis=-1)
+
+
 def _terms(term: Callable[[np.ndarray, np.ndarray], np.ndarray], scored: Scored) -> list[np.ndarray]:
     """`term` gets how far each value lies above each of its quantiles, and their levels."""
     targets = scored.by_label(scored.targets)
@@ -25,7 +31,8 @@ def _terms(term: Callable[[np.ndarray, np.ndarray], np.ndarray], scored: Scored)
     return [np.where(np.isfinite(targets), values, 0).sum(axis=1), np.isfinite(targets).sum(axis=1)]
 
 
-def _pinball(above: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def pinball(above: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """As `pinball_losses`, on arrays."""
     return np.asarray(np.maximum(levels * above, (levels - 1) * above).mean(axis=-1))
 
 
@@ -38,7 +45,7 @@ def _over_nominal(above: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 QUANTILE_METRICS = {
-    "quantile_loss": Metric("min", partial(_terms, _pinball), mean_over_labels, suits_trivial=False),
+    "quantile_loss": Metric("min", partial(_terms, pinball), mean_over_labels, suits_trivial=False),
     "coverage": Metric(
         None, partial(_terms, _in_band), mean_over_labels, distance="coverage_error", suits_trivial=False
     ),

@@ -1,24 +1,33 @@
-"""`task: regression`: each row has one or several numbers, whose z-scores the model predicts."""
+"""`task: regression`: each row has one or several numbers, of which the model may also predict quantiles."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from statistics import NormalDist
+from typing import Any, ClassVar
 
 from mlcore.config import Pipeline
+from mlcore.config.forecast import quantile_name
 from mlcore.errors import DataError
 from mlcore.records.evaluation import Curves, Residuals
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally, ServedColumn, Task
 from mlcore.tasks.libraries import np, pa, tf
+from mlcore.tasks.losses import LOSSES, Loss
 from mlcore.tasks.metric import Metric, mean_over_labels
+from mlcore.tasks.quantiles import QUANTILE_METRICS, lacking_metrics, pinball, pinball_losses
 from mlcore.tasks.scored import Scored
 
 PLOTTED_LABELS = 3
 _PLOTTED_ROWS = 600
+_MOST_LOG = 20.0
+_FIRST_DEVIATION = 0.5
+# Where this share of a label is 0, a quantile below this share of its usual size is a model's noise around that 0.
+_OFTEN_ZERO, _NEAR_ZERO = 0.05, 0.05
 
 
 def error_terms(scored: Scored, outputs: np.ndarray | None, power: int = 1) -> list[np.ndarray]:
@@ -42,6 +51,9 @@ def _r2(errors: np.ndarray, counts: np.ndarray, sums: np.ndarray, squares: np.nd
 
 
 class Regression(Task):
+    """The raw outputs are the labels' point predictions and then, label by label, the z-scores of its quantiles."""
+
+    settings: ClassVar[tuple[str, ...]] = ("quantiles", "train.loss")
     label_type = "number"
     loss_metric = "rmse"
     estimates_values = True
@@ -51,7 +63,27 @@ class Regression(Task):
         ),
         "mae": Metric("min", lambda scored: error_terms(scored, scored.outputs), mean_over_labels),
         "r2": Metric("max", _r2_terms, _r2, tolerance=0.005),
+        **QUANTILE_METRICS,
     }
+
+    @classmethod
+    def check(cls, config: Pipeline) -> None:
+        if config.quantiles and config.model.student:
+            raise ValueError("model.student: a student learns its teacher's prediction, and no quantiles; remove one")
+        if config.quantiles and 0 in (config.split.eval, config.split.eval_days) and not config.data.eval_path:
+            raise ValueError("quantiles: they are calibrated on the eval split, which is switched off; switch it on")
+
+    @classmethod
+    def needs_own_training(cls, config: Pipeline) -> str | None:
+        return "quantiles" if config.quantiles else config.train.loss and "train.loss"
+
+    @classmethod
+    def quantile_levels(cls, config: Pipeline) -> list[float]:
+        return config.quantiles
+
+    @classmethod
+    def metric_names(cls, quantiles: Sequence[float]) -> list[str]:
+        return [name for name in cls.metrics if name not in lacking_metrics(quantiles)]
 
     @classmethod
     def target_column(cls, config: Pipeline, table: pa.Table) -> pa.Array:
@@ -86,13 +118,26 @@ class Regression(Task):
             )
         mean = np.average(means, axis=0, weights=weights)
         deviation = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=weights))
+        loss, lowest = config.train.loss or "squared", np.min([each.lowest for each in tallies], axis=0)
+        for name, least, usual in zip(config.label, lowest, mean, strict=True):
+            if LOSSES[loss].log_link and (least < 0 or not usual):
+                raise DataError(
+                    f"`train.loss: {loss}` is for labels of 0 or more with some above 0, and {name!r} "
+                    f"{f'goes down to {least:g}' if least < 0 else 'is always 0'}. "
+                    "Correct the rows, or use the loss `squared` or `absolute`."
+                )
+        zeros = np.sum([each.zeros for each in tallies], axis=0) / weights.sum(axis=0)
+        near_zero = _NEAR_ZERO * mean / (1 - zeros).clip(1e-9) * ((zeros >= _OFTEN_ZERO) & (lowest >= 0))
         return LabelSpec(
             task=config.task,
             names=config.label,
             shape=[len(config.label)] if len(config.label) > 1 else [],
             mean=mean.tolist(),
             scale=np.where(deviation > 0, deviation, 1).tolist(),
-            never_negative=(np.min([each.lowest for each in tallies], axis=0) >= 0).tolist(),
+            never_negative=(lowest >= 0).tolist(),
+            loss=loss,
+            quantiles=cls.quantile_levels(config),
+            near_zero=near_zero.tolist() if config.quantiles else [],
         )
 
     def targets(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -102,34 +147,80 @@ class Regression(Task):
     def units(self) -> int:
         return math.prod(self.label.shape) * (1 + len(self.label.levels))
 
+    @property
+    def predicts_median(self) -> bool:
+        return self.label.loss == "absolute"
+
+    @property
+    def first_quantiles(self) -> list[float]:
+        """Where a network starts them, in standard deviations."""
+        return [_FIRST_DEVIATION * NormalDist().inv_cdf(each) for each in self.label.levels]
+
+    @property
+    def initial_bias(self) -> float | list[float]:
+        return [0.0] * len(self.label.names) + self.first_quantiles * len(self.label.names)
+
     def losses(self, raw: Any, targets: tf.Tensor) -> tf.Tensor:
-        scores = (tf.reshape(targets, [-1, len(self.label.names)]) - self.label.mean) / self.label.scale
-        errors = tf.reshape(raw, tf.shape(scores)) - tf.where(tf.math.is_finite(scores), scores, 0.0)
-        return tf.reduce_mean(tf.where(tf.math.is_finite(scores), tf.square(errors), 0.0), axis=1)
+        values = tf.reshape(targets, [-1, len(self.label.names)])
+        known, (points, quantiles) = tf.math.is_finite(values), self._parts(raw)
+        values = tf.where(known, values, 0.0)
+        losses = self._loss.of(points, self._in_loss_units(values), tf.math.log)
+        if levels := self.label.levels:
+            losses += pinball_losses(self._z_scores(values)[..., None] - quantiles, levels)
+        return tf.reduce_mean(tf.where(known, losses, 0.0), axis=1)
 
     def outputs(self, raw: Any) -> tf.Tensor:
-        scores = tf.reshape(raw, [-1, len(self.label.names)])
-        values = scores * self.label.scale + self.label.mean
-        if any(self.label.never_negative):
-            values = tf.where(tf.logical_and(values < 0, self.label.never_negative), 0.0, values)
-        return tf.reshape(values, [-1, *self.label.shape])
+        label, points = self.label, self._parts(raw)[0]
+        values = points * label.mean if self._loss.log_link else points * label.scale + label.mean
+        if any(label.never_negative):
+            values = tf.where(tf.logical_and(values < 0, label.never_negative), 0.0, values)
+        return tf.reshape(values, [-1, *label.shape])
+
+    def quantiles(self, raw: Any) -> tf.Tensor:
+        mean, scale = np.array([self.label.mean, self.label.scale], np.float32)[..., None]
+        values = tf.maximum(tf.sort(self._parts(raw)[1]) * scale + mean, self.floor({})[:, None])
+        return tf.reshape(values, [-1, *self.label.shape, len(self.label.levels)])
+
+    def floor(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """The least that each label may be predicted as, for the examples with these tensors."""
+        return tf.where(self.label.never_negative or [False], 0.0, tf.float32.min)
 
     def tree_objective(self, booster: int) -> dict[str, Any]:
-        return {"objective": "regression"}
+        levels, quantile = self.label.levels, booster - len(self.label.names)
+        if quantile < 0:
+            return dict(self._loss.tree_objective)
+        return {"objective": "quantile", "alpha": levels[quantile % len(levels)]}
 
     def tree_targets(self, targets: np.ndarray) -> np.ndarray:
-        return (targets.reshape(-1, len(self.label.names)) - self.label.mean) / self.label.scale
+        values = targets.reshape(-1, len(self.label.names))
+        return np.hstack([self._in_loss_units(values), self._z_scores(values).repeat(len(self.label.levels), axis=1)])
 
     def blend_terms(self, scored: Scored) -> np.ndarray:
-        return self._errors(scored) / self.label.scale
+        """[rows, labels, 1 + quantiles]."""
+        points = scored.by_label(scored.outputs)[:, 0, :, None]
+        if scored.quantiles is None:
+            return points
+        return np.concatenate([points, scored.quantiles.reshape(*points.shape[:2], -1)], axis=2)
 
     def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
-        return np.asarray(np.square(terms).mean(axis=(1, 2)))
+        values = scored.by_label(scored.targets)[:, 0]
+        losses = self._loss.of(self._in_loss_units(terms[..., 0]), self._in_loss_units(values), np.log)
+        if terms.shape[2] > 1:
+            losses += pinball(values[..., None] - terms[..., 1:], np.array(self.label.quantiles)) / self.label.scale
+        return np.asarray(np.where(np.isfinite(values), losses, 0).mean(axis=1))
 
     @property
     def served_columns(self) -> dict[str, ServedColumn]:
-        names = [f"prediction_{name}" for name in self.label.names] if self.label.shape else ["prediction"]
-        return {name: ServedColumn(pa.float32(), "prediction", position) for position, name in enumerate(names)}
+        levels = self.label.quantiles
+        suffixes = [f"_{name}" for name in self.label.names] if self.label.shape else [""]
+        columns = {f"prediction{each}": ("prediction", index) for index, each in enumerate(suffixes)}
+        for position, (suffix, level) in enumerate(itertools.product(suffixes, levels)):
+            columns[quantile_name(level) + suffix] = "quantiles", position
+        return {name: ServedColumn(pa.float32(), *source) for name, source in columns.items()}
+
+    @property
+    def main_metric(self) -> str:
+        return "mae" if self.predicts_median else "rmse"
 
     def trivial(self, scored: Scored) -> tuple[str, Scored]:
         outputs = np.broadcast_to(self.label.mean, scored.by_label(scored.targets).shape).reshape(scored.targets.shape)
@@ -144,10 +235,24 @@ class Regression(Task):
             residuals.append(Residuals(label=name, actual=actual[known].tolist(), predicted=predicted[known].tolist()))
         return Curves(residuals=residuals)
 
-    @staticmethod
-    def _errors(scored: Scored) -> np.ndarray:
-        targets = scored.by_label(scored.targets)
-        return np.where(np.isfinite(targets), scored.by_label(scored.outputs) - targets, 0)
+    @property
+    def _loss(self) -> Loss:
+        return LOSSES[self.label.loss]
+
+    def _parts(self, raw: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """The point predictions in the loss's units, and the quantiles' z-scores as [batch, labels, levels]."""
+        count, scores = len(self.label.names), tf.reshape(raw, [-1, self.units])
+        points = scores[:, :count]
+        if self._loss.log_link:
+            points = tf.exp(tf.clip_by_value(points, -_MOST_LOG, _MOST_LOG))
+        return points, tf.reshape(scores[:, count:], [tf.shape(scores)[0], count, len(self.label.levels)])
+
+    def _z_scores(self, values: Any) -> Any:
+        return (values - self.label.mean) / self.label.scale
+
+    def _in_loss_units(self, values: Any) -> Any:
+        # Only the training split is known to have no negative label, so one that is held out counts as 0.
+        return (values + abs(values)) / 2 / self.label.mean if self._loss.log_link else self._z_scores(values)
 
 
 def _numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -6,6 +6,7 @@ from mlcore.data.columns.declared import SCALE, TARGET
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names, gate_metric
 from mlcore.evaluation.metrics import compute_metrics
+from mlcore.features.transform.files import WEIGHT
 from mlcore.records.model import LabelSpec
 from mlcore.serving.export.bands import fit_band_factors
 from mlcore.tasks import task_of
@@ -70,7 +71,9 @@ def test_a_band_that_is_half_as_wide_as_it_should_be_is_doubled():
             return self.outputs(batch)[..., None] + [-0.64, 0, 0.64]
 
     targets = np.random.default_rng(0).normal(size=(3000, 2, 1)).astype(np.float32)
-    assert fit_band_factors(LABEL, Narrow(), [{TARGET: targets}]) == [pytest.approx([2, 2], rel=0.06)]
+    assert fit_band_factors(LABEL, Narrow(), [{TARGET: targets, WEIGHT: np.ones(3000)}]) == [
+        pytest.approx([2, 2], rel=0.06)
+    ]
 
 
 def test_a_metric_of_the_users_keeps_its_name_and_its_direction():

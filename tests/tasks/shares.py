@@ -15,6 +15,7 @@ class Share(Regression):
     metrics = {"brier": Metric("min", brier_terms)}
     loss_metric = "brier"
     estimates_values = False
+    main_metric = "brier"
 
     @classmethod
     def tally(cls, config, column, weights):

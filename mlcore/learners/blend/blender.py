@@ -72,11 +72,18 @@ class Blender:
         own = [scores for _, scores in self.members.values()]
         if len(scored) > 1 and all(each.finite.all() for each in scored):
             weights = blend_weights(scored)
-            parts = (each.outputs * np.float32(weight) for each, weight in zip(scored, weights, strict=True))
-            blend = replace(scored[-1], outputs=sum(parts, np.zeros((), np.float32)))
+            blend = replace(scored[-1], outputs=_mean([each.outputs for each in scored], weights))
+            if len(quantiles := [each.quantiles for each in scored if each.quantiles is not None]) == len(scored):
+                blend = replace(blend, quantiles=_mean(quantiles, weights))
             scores = scores_of(self.config, blend, mean_loss(blend))
         else:
             # There is no eval split, a lone member, or one that diverged, which is the last.
             weights, scores = np.full(len(own), 1 / len(own)), own[-1]
         triples = zip(self.members, weights.tolist(), own, strict=True)
         return [Member(name=name, weight=weight, scores=each) for name, weight, each in triples], scores
+
+
+def _mean(parts: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    return sum(
+        (each * np.float32(weight) for each, weight in zip(parts, weights, strict=True)), np.zeros((), np.float32)
+    )

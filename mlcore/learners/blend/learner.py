@@ -118,8 +118,8 @@ def _stepwise(members: Members) -> str | None:
 
 
 def _is_served(member: Member, stepwise: str | None, label: LabelSpec) -> bool:
-    """The quantiles are the stepwise member's, even where the point forecast has no use for it."""
-    return bool(member.weight or (label.quantiles and member.name == stepwise))
+    """A forecast's quantiles are the stepwise member's, even where the point forecast has no use for it."""
+    return bool(member.weight or (label.quantiles and task_of(label).has_windows and member.name == stepwise))
 
 
 def _commit_blend(blender: "Blender", finished: Mapping[str, Fitted], train: "Dataset", work: Work) -> None:

@@ -15,6 +15,7 @@ from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.recipe import Schedule
 from mlcore.learners.scoring import beside
 from mlcore.tasks import task_of
+from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
 
 with heavy_imports():
@@ -102,8 +103,7 @@ class Scorer:
             raw, label = network.raw(batch, training=False), self._label
             found = {"outputs": network.head.outputs(raw)}
             if label.quantiles:
-                wanted = [label.levels.index(each) for each in label.quantiles]
-                found["quantiles"] = tf.gather(network.head.quantiles(raw), wanted, axis=-1)
+                found["quantiles"] = named_quantiles(label, network.head.quantiles(raw))
             return found, tf.reduce_sum(network.head.losses(raw, batch[TARGET]) * batch[WEIGHT])
 
         self._signature = _signature(network, [None])

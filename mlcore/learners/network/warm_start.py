@@ -69,7 +69,7 @@ def _expected(old: Scaling, now: Scaling) -> Scaling:
 
 def _shape(design: Design) -> object:
     """The design without what the data of each night changes."""
-    varying = {"mean", "scale", "edges", "size", "shares", "never_negative"}
+    varying = {"mean", "scale", "edges", "size", "shares", "never_negative", "near_zero"}
     design = design.model_copy(update={"tensors": [each for each in design.tensors if not each.for_head]})
     return design.model_dump(
         exclude={"scaling": True, "examples": True, "members": True, "label": varying, "tensors": {"__all__": varying}}

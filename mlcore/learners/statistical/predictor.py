@@ -6,7 +6,7 @@ from typing import Any
 from mlcore.environment import heavy_imports
 from mlcore.features.transform.anchors import ANCHORS
 from mlcore.records.model import LabelSpec
-from mlcore.serving.export.bands import floor_of
+from mlcore.tasks.forecast import floor_of
 
 with heavy_imports():
     import tensorflow as tf

@@ -13,6 +13,7 @@ from mlcore.learners.tfx.process import in_own_interpreter
 from mlcore.records.model import ModelSpec
 from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Search, Trained
 from mlcore.storage import Location
+from mlcore.tasks import task_class
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Dataset
@@ -69,6 +70,8 @@ class RunFnLearner(Learner):
         setup, config = self.setup, self.setup.config
         if config.train.refit:
             raise ConfigError("train.refit: a run_fn decides by itself what it trains on. Remove the setting.")
+        if setting := task_class(config.task).needs_own_training(config):
+            raise ConfigError(f"`{setting}` needs a model that mlcore trains. Use build_model in place of run_fn.")
         for name, feature in config.features.items():
             if feature.type in ("image", "tags"):
                 raise ConfigError(f"features.{name}: a run_fn gets no image and no list. Use build_model in its place.")

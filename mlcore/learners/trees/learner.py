@@ -25,7 +25,7 @@ MOST_BLENDED_OUTPUTS = 30
 """Each class or label needs trees of its own, and a blend holds every member's outputs for the whole eval split."""
 # Of the most rounds, where no eval split can say when to stop.
 _BLIND_SHARE = 0.3
-_READ_BY_TREES = {"type", "student", "seed", "early_stopping", "eval_batch_size", "hyperparameters", "refit"}
+_READ_BY_TREES = {"type", "loss", "student", "seed", "early_stopping", "eval_batch_size", "hyperparameters", "refit"}
 
 
 class BoosterLearner(Learner):

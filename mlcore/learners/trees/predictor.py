@@ -47,6 +47,9 @@ class Trees:
     def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
         return self._head.outputs(self.state(self._columns(tensors)))
 
+    def quantiles(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return self._head.quantiles(self.state(self._columns(tensors)))
+
 
 def _width(spec: TensorSpec) -> int:
     if spec.kind == "pixels":

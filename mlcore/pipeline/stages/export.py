@@ -15,7 +15,10 @@ from mlcore.storage.fingerprints import fingerprint, library_line
 from mlcore.storage.outputs import Output
 
 REVISION = 3
-_MODEL_SETTINGS = {"name", "task", "label", "positive_label", "features", "weight", "threshold", "split", "forecast"}
+_MODEL_SETTINGS = {
+    *("name", "task", "label", "positive_label", "features", "weight", "threshold", "split"),
+    *("forecast", "quantiles"),
+}
 
 
 def export(run: Run) -> Output[Exported]:

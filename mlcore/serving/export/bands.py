@@ -1,26 +1,29 @@
-"""A forecast's served quantiles: the network's, stretched so that they hold on the eval split."""
+"""The served quantiles of a regression or a forecast: the model's, stretched so that they hold on the eval split."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mlcore.data.columns.declared import TARGET
 from mlcore.environment import heavy_imports
+from mlcore.features.transform.files import WEIGHT
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.forecast import floor_of
+from mlcore.tasks import task_of
+from mlcore.tasks.quantiles import named_quantiles
+from mlcore.tasks.regression import Regression
 
 with heavy_imports():
     import tensorflow as tf
 
-_FACTORS = np.geomspace(0.25, 4, 81)
+_FACTORS = np.geomspace(0.25, 4, 161)
 _MOST_VALUES = 200_000
-# A factor is drawn towards 1 about as strongly as by this many separate horizons.
+# A factor is drawn towards 1 about as strongly as by this many separate rows or horizons.
 _PRIOR_HORIZONS = 2
 
 
 def served_quantiles(label: LabelSpec, predictor: Any, tensors: Mapping[str, tf.Tensor], point: tf.Tensor) -> tf.Tensor:
-    """[batch, horizon, labels, quantiles], which never cross."""
+    """[batch, *label.shape, quantiles], which never cross."""
     factors = np.array(label.band_factors or 1, np.float32)
     return tf.sort(_stretched(factors, *_parts(label, predictor, tensors, point)))
 
@@ -39,19 +42,27 @@ def fit_band_factors(
         learned, *rest = _parts(label, predictor, batch, predictor.outputs(batch))
         return [learned, *(tf.broadcast_to(each, tf.shape(learned[..., :1])) for each in rest)]
 
-    parts = [[batch[TARGET][..., None], *(each.numpy() for each in forward(batch))] for batch in batches]
+    task, levels, parts = task_of(label), np.array(label.quantiles), []
+    steps = label.shape[0] if task.has_windows else 1
+    for batch in batches:
+        found = [batch[TARGET], *(each.numpy() for each in forward(batch))]
+        shape = len(batch[TARGET]), steps, len(label.names), -1
+        parts.append([batch[WEIGHT][:, None, None, None], *(each.reshape(shape) for each in found)])
     arrays = [np.concatenate(each) for each in zip(*parts, strict=True)]
-    horizons = len(arrays[0]) / label.shape[0] + 1
-    chosen = np.random.default_rng(0).permutation(len(arrays[0]))[: _MOST_VALUES // label.shape[0] + 1]
-    targets, *pieces = (each[chosen] for each in arrays)
-    levels = np.array(label.quantiles)
-    counts = np.isfinite(targets).sum(axis=(0, 1)).clip(1)
+    horizons = len(arrays[0]) / steps + 1
+    chosen = np.random.default_rng(0).permutation(len(arrays[0]))[: _MOST_VALUES // steps + 1]
+    weights, targets, learned, median, floor = (each[chosen] for each in arrays)
+    # No row can lie below a quantile of 0, and the other end must not make up for that. In a forecast it does, so
+    # that the band as a whole holds its share.
+    weights = weights * np.isfinite(targets) * ((learned > floor) | task.has_windows)
+    totals = weights.sum(axis=(0, 1)).max(axis=-1, keepdims=True).clip(1e-9)
 
-    def beyond(factor: float) -> np.ndarray:
-        values = _stretched(np.float32(factor), *pieces).numpy()
-        return np.asarray(np.where(levels < 0.5, targets < values, targets > values).sum(axis=(0, 1)) / counts)
+    def excess_at(factor: float) -> np.ndarray:
+        values = _stretched(np.float32(factor), learned, median, floor).numpy()
+        beyond = np.where(levels < 0.5, targets < values, targets > values)
+        return np.asarray((weights * (beyond - np.minimum(levels, 1 - levels))).sum(axis=(0, 1)) / totals)
 
-    excess = np.stack([beyond(each) for each in _FACTORS]) - np.minimum(levels, 1 - levels)
+    excess = np.stack([excess_at(each) for each in _FACTORS])
     together = np.isclose(np.abs(levels - 0.5), np.abs(levels - 0.5)[:, None])
     # Of factors that do equally well, the nearest to 1.
     costs = np.abs(excess @ together) + 0.01 * np.abs(np.log(_FACTORS))[:, None, None]
@@ -60,16 +71,17 @@ def fit_band_factors(
 
 
 def _parts(label: LabelSpec, predictor: Any, tensors: Mapping[str, tf.Tensor], point: tf.Tensor) -> list[tf.Tensor]:
-    """The network's quantiles, the median that they lie around, and the least that any may be."""
-    learned = predictor.quantiles(tensors)
-    median = point[..., None] if label.point == "median" else learned[..., label.levels.index(0.5), None]
-    levels = np.array(label.quantiles)
-    wanted = tf.gather(learned, [label.levels.index(each) for each in label.quantiles], axis=3)
-    # The point forecast is a blend's, so the network's quantiles may lie on the wrong side of it.
+    """The model's quantiles, the median that they lie around, and the least that any may be."""
+    task, learned = cast(Regression, task_of(label)), predictor.quantiles(tensors)
+    if any(label.near_zero):
+        learned = tf.where(tf.abs(learned) < np.array(label.near_zero, np.float32)[:, None], 0.0, learned)
+    median = point[..., None] if task.predicts_median else learned[..., label.levels.index(0.5), None]
+    levels, wanted = np.array(label.quantiles), named_quantiles(label, learned)
+    # A predicted median is learned apart from the quantiles, which may therefore lie on the wrong side of it.
     wanted = tf.where(
         levels < 0.5, tf.minimum(wanted, median), tf.where(levels > 0.5, tf.maximum(wanted, median), median)
     )
-    return [wanted, median, floor_of(label, tensors.get("history_lowest"))[..., None]]
+    return [wanted, median, task.floor(tensors)[..., None]]
 
 
 def _stretched(factors: Any, learned: Any, median: Any, floor: Any) -> tf.Tensor:
