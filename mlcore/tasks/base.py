@@ -191,6 +191,10 @@ class Task(ABC):
             pa.array(flat[output][:, position]).cast(kind) for kind, output, position in self.served_columns.values()
         ]
 
+    def explained(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The main output as scores [rows, n] whose effects add up, and for each row the one that reasons explain."""
+        return outputs.reshape(len(outputs), math.prod(outputs.shape[1:])), np.zeros(len(outputs), int)
+
     # Evaluation
 
     @property

@@ -151,6 +151,9 @@ class Binary(Classification):
         probability = outputs[:, 1]
         return tf.cast(probability >= threshold, tf.int32), probability
 
+    def explained(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return super().explained(outputs[:, 1:])
+
     @staticmethod
     def predicted(scored: Scored) -> np.ndarray:
         return (scored.outputs[:, 1] >= scored.threshold).astype(np.int32)

@@ -100,6 +100,9 @@ class Classification(Task):
             "probability": ServedColumn(pa.float32(), "probability"),
         }
 
+    def explained(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return log_odds_of_likeliest(outputs)
+
     @staticmethod
     @abstractmethod
     def predicted(scored: Scored) -> np.ndarray:
@@ -139,6 +142,11 @@ class Classification(Task):
 
 def log_loss_terms(scored: Scored) -> list[np.ndarray]:
     return [-np.log(np.clip(scored.likelihood.astype(np.float64), SMALLEST_PROBABILITY, 1)), np.ones(len(scored))]
+
+
+def log_odds_of_likeliest(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bounded = probabilities.astype(np.float64).clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    return np.log(bounded / (1 - bounded)), bounded.argmax(axis=1)
 
 
 def listed(values: Sequence[str]) -> str:
