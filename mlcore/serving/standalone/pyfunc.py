@@ -37,7 +37,7 @@ class Pyfunc(Signature):
             for start in range(0, len(next(iter(cells.values()))) or 1, _ROWS_A_CALL)
         ]
         outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        if self._spec.get("windowing"):
+        if self._has_windows:
             return outputs
         columns = {}
         for name, (output, position) in self._package["columns"].items():

@@ -17,6 +17,8 @@ class Signature(ABC):
         self.function = loaded.signatures[spec["signature"]]
         self._wanted: dict[str, tf.TensorSpec] = self.function.structured_input_signature[1]
         self._columns = {each.get("argument") or each["name"]: each["name"] for each in spec["inputs"]}
+        # Only a forecast is shaped as [horizon, labels].
+        self._has_windows = len(spec["label"]["shape"]) == 2
 
     @abstractmethod
     def _tensor(self, name: str, column: Any, dtype: tf.DType) -> tf.Tensor:
@@ -31,7 +33,7 @@ class Signature(ABC):
         """A forecast's input, with each step taken from where `gap_sources` says."""
 
     def _arguments(self, columns: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        call, has_windows = self._user_call, bool(self._spec.get("windowing"))
+        call, has_windows = self._user_call, self._has_windows
         if call and has_windows:
             columns = {name: self._without_gaps(column) for name, column in columns.items()}
         if call is None or call["takes"] == "tensors":
