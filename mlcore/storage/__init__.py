@@ -9,6 +9,8 @@ from mlcore.errors import ConfigError
 from mlcore.storage.local import LocalLocation
 from mlcore.storage.location import Entry, Location
 
+_LONGEST_NAME, _LONGEST_PATH = 255, 1024
+
 
 def locate(url: str | os.PathLike[str]) -> Location:
     """The location for a local path or a bucket's address."""
@@ -24,4 +26,12 @@ def locate_given(path: str | os.PathLike[str]) -> Location:
     return locate(text if "://" in text else os.path.normpath(Path(text).expanduser().absolute()))
 
 
-__all__ = ["Entry", "Location", "locate", "locate_given"]
+def entry_of(address: str) -> Entry | None:
+    """The file that a table's cell names. None also for a text that cannot be the address of a file."""
+    content = address.encode()
+    if len(content) > _LONGEST_PATH or max(map(len, content.split(b"/"))) > _LONGEST_NAME or b"\0" in content:
+        return None
+    return locate(address).stat() if address.startswith("/") or bucket_scheme(address) else None
+
+
+__all__ = ["Entry", "Location", "entry_of", "locate", "locate_given"]

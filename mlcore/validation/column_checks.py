@@ -1,4 +1,4 @@
-"""The drift checks on one column. Each has a floor, below which a change never stops a run."""
+"""The checks on one column. Each limit that is learned has a floor, below which a change never stops a run."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,7 @@ from statistics import mean, median
 from mlcore.config.validation import FeatureChecks
 from mlcore.records.validation import Anomaly
 from mlcore.validation.column_history import AspectHistory, ColumnHistory, new_values_text, number_text, shift_text
-from mlcore.validation.limits import (
-    DEVIATIONS,
-    STEPS,
-    beyond_chance,
-    difference,
-    stands_apart,
-)
+from mlcore.validation.limits import DEVIATIONS, STEPS, beyond_chance, difference, stands_apart
 
 _MISSING_FLOOR = 0.2
 _NEW_VALUES_FLOOR = 0.25
@@ -24,6 +18,7 @@ _CALENDAR_SIZE_FACTOR = 100.0
 _RATE_FACTOR = 4.0
 _RANGE_WIDTHS = 5.0
 _WHOLE_DAYS = 7
+_MOST_UNUSABLE = 0.05
 
 
 def column_anomalies(
@@ -198,3 +193,35 @@ def _distribution(history: ColumnHistory, tolerance: float) -> Anomaly | None:
     usual = median(history.distance(earlier, later) for earlier, later in pairwise(history.days))
     message = f"{shift_text(history, gap)}; good days in a row usually differ by {usual:.2f}."
     return history.anomaly("distribution", message, gap, usual)
+
+
+def unusable_limit(history: ColumnHistory, checks: FeatureChecks) -> list[Anomaly]:
+    """It needs no earlier day, or a first run with wrong paths would train on blank images."""
+    share = history.unusable.total / history.rows if history.unusable else 0
+    if checks.max_missing is not None or share <= _MOST_UNUSABLE:
+        return []
+    message = (
+        f"{history.column.name!r} cannot be used in {share:.1%} of the rows: {history.unusable} "
+        f"To allow over {_MOST_UNUSABLE:.0%}, set its `max_missing` under `validate.features`."
+    )
+    return [history.anomaly("missing", message, share)]
+
+
+def fixed_limits(history: ColumnHistory, checks: FeatureChecks) -> list[Anomaly]:
+    """The checks whose limits are set, and not learned from the good days."""
+    name = history.column.name
+    found = []
+    if checks.max_missing is not None and history.missing > checks.max_missing + 1e-9:
+        message = f"{name!r} is missing in {history.missing:.1%} of the rows; `max_missing` is {checks.max_missing}."
+        found.append(history.anomaly("missing", message, history.missing))
+    if not history.comparable:
+        return found
+    if checks.max_new_values is not None and history.today.values and history.new_share > checks.max_new_values + 1e-9:
+        message = f"{new_values_text(history)}; `max_new_values` is {checks.max_new_values}."
+        found.append(history.anomaly("new_values", message, history.new_share))
+    if checks.max_distance is not None:
+        gap = min(history.distance(history.today, day) for day in history.days)
+        if gap > checks.max_distance:
+            message = f"{shift_text(history, gap)}; `max_distance` is {checks.max_distance}."
+            found.append(history.anomaly("distribution", message, gap))
+    return found

@@ -8,11 +8,7 @@ from mlcore.data.columns import values_of
 from mlcore.data.columns.declared import Column
 from mlcore.data.ingest.profiles import ColumnProfile, Profile
 from mlcore.records.validation import Anomaly, Check
-from mlcore.validation.limits import (
-    clump_share,
-    quantile_distance,
-    share_distance,
-)
+from mlcore.validation.limits import clump_share, quantile_distance, share_distance
 
 
 class ColumnHistory:

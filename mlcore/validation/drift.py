@@ -1,6 +1,7 @@
 """Decides whether a day is normal, given the good days before it. Everything here is a pure function."""
 
 import datetime as dt
+import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,8 @@ from mlcore.config.validation import FeatureChecks, Validation
 from mlcore.data.columns.declared import Column
 from mlcore.data.ingest.profiles import Profile
 from mlcore.records.validation import Anomaly
-from mlcore.validation.column_checks import column_anomalies, new_value_note
+from mlcore.validation.column_checks import column_anomalies, fixed_limits, new_value_note, unusable_limit
 from mlcore.validation.column_history import ColumnHistory
-from mlcore.validation.fixed_limits import fixed_limits, unusable_limit
 from mlcore.validation.limits import DEVIATIONS, STEPS, beyond_chance, clump_share, difference, stands_apart
 from mlcore.validation.repeats import repeats
 
@@ -163,10 +163,5 @@ def _lost_correlation(profile: Profile, good: list[Profile], label: str, toleran
                     f"The correlation between {phrase} is {value:+.2f}; usually {usual:+.2f}. "
                     "The label may be flipped, or joined to the wrong rows."
                 )
-                lost.append(
-                    (
-                        abs(value - usual),
-                        Anomaly(check="correlation", column=label, message=message, found=value, usual=usual),
-                    )
-                )
-    return [max(lost, key=lambda pair: pair[0])[1]] if lost else []
+                lost.append(Anomaly(check="correlation", column=label, message=message, found=value, usual=usual))
+    return heapq.nlargest(1, lost, key=lambda each: abs((each.found or 0) - (each.usual or 0)))

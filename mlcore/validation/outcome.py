@@ -4,20 +4,28 @@ import datetime as dt
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from mlcore.config import Pipeline
 from mlcore.config.features import MAX_TAGS
-from mlcore.data.columns.declared import columns_of
+from mlcore.data.columns.declared import Column, columns_of
 from mlcore.data.columns.tags.values import TAG_COUNT
+from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.stored import BAD_ROWS
+from mlcore.records.data import ParsedPartition
 from mlcore.records.validation import Anomaly, LeftOut, ValidationSummary
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.distributions import distributions
 from mlcore.validation.drift import FEWEST_DAYS
-from mlcore.validation.sample_rows import with_examples
 from mlcore.validation.schema import unread_features
 from mlcore.validation.window import Judged
 
 _ANOMALIES_SHOWN = 10
+_EXAMPLE_ROWS = 3
+_EXAMPLE_COLUMNS = 8
+_EXAMPLE_CHARACTERS = 60
 
 
 def newest_of(judged: list[Judged], date: dt.date) -> Judged:
@@ -36,7 +44,7 @@ def summarise(
         for each in others
         if each.good and not each.warned and each.partition.source.role == source.role
     ]
-    shown = [with_examples(each, workspace, reading.parsed, columns) for each in newest.anomalies[:_ANOMALIES_SHOWN]]
+    shown = [_with_examples(each, workspace, reading.parsed, columns) for each in newest.anomalies[:_ANOMALIES_SHOWN]]
     return ValidationSummary(
         date=source.date,
         passed=newest.good,
@@ -150,3 +158,43 @@ def _notes(config: Pipeline, judged: list[Judged], newest: Judged, schema: Any) 
 def _in_brief(anomalies: list[Anomaly]) -> str:
     more = f" And {len(anomalies) - 2} more." if len(anomalies) > 2 else ""
     return " ".join(anomaly.message for anomaly in anomalies[:2]) + more
+
+
+def _with_examples(anomaly: Anomaly, workspace: Workspace, parsed: ParsedPartition, columns: list[Column]) -> Anomaly:
+    """With a few rows that show it."""
+    column = next((column for column in columns if column.name == anomaly.column), None)
+    if column is None or anomaly.check == "read":
+        return anomaly
+    names = [column.name, *(other.name for other in columns if other is not column)][:_EXAMPLE_COLUMNS]
+    for shard in parsed.shards:
+        table = read_shards([(workspace.home / shard.path).url]).select(names)
+        if rows := _showing(anomaly, table).slice(0, _EXAMPLE_ROWS).to_pylist():
+            examples = [{name: _shown(value) for name, value in row.items()} for row in rows]
+            return anomaly.model_copy(update={"examples": examples})
+    return anomaly
+
+
+def _showing(anomaly: Anomaly, table: pa.Table) -> pa.Table:
+    values = table.column(0)
+    if anomaly.values and pa.types.is_list(values.type):
+        lists = values.combine_chunks()
+        found = pc.is_in(pc.list_flatten(lists), value_set=pa.array(anomaly.values))
+        return table.take(pc.list_parent_indices(lists).filter(found).unique())
+    if anomaly.values:
+        return table.filter(pc.is_in(values, value_set=pa.array(anomaly.values)))
+    if anomaly.check == "missing" or (anomaly.check == "schema" and values.null_count):
+        return table.filter(values.is_null())
+    if anomaly.check in ("range", "schema") and pa.types.is_floating(values.type):
+        numbers = values.to_numpy()
+        centre = np.nanmedian(numbers) if anomaly.usual is None else anomaly.usual
+        return table.take(np.argsort(-np.abs(numbers - centre), kind="stable")[:_EXAMPLE_ROWS])
+    return table.filter(values.is_valid())
+
+
+def _shown(value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bytes):
+        return "(an image)"
+    text = f"{value:.12g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= _EXAMPLE_CHARACTERS else f"{text[:_EXAMPLE_CHARACTERS]}..."

@@ -11,7 +11,7 @@ from mlcore.config import Pipeline
 from mlcore.config.query import is_url
 from mlcore.data.sources.connections import connections_of
 from mlcore.errors import ConfigError
-from mlcore.storage import gcs_client, s3_client
+from mlcore.storage import gcs_client, s3
 from mlcore.storage.credentials import credentials_from
 
 
@@ -23,8 +23,8 @@ def storage_credentials(gcp_conn_id: str | None, aws_conn_id: str | None) -> Ite
         variables |= gcs_client.connection_variables(_connection("gcp_conn_id", gcp_conn_id).extra_dejson)
     if aws_conn_id:
         aws = _connection("aws_conn_id", aws_conn_id)
-        variables |= s3_client.connection_variables(aws.login, aws.password, aws.extra_dejson)
-    for secret in filter(None, map(variables.get, (gcs_client.KEY, s3_client.SECRET, s3_client.TOKEN))):
+        variables |= s3.connection_variables(aws.login, aws.password, aws.extra_dejson)
+    for secret in filter(None, map(variables.get, (gcs_client.KEY, s3.SECRET, s3.TOKEN))):
         mask_secret(secret)
     with credentials_from(variables):
         yield variables

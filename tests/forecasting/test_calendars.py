@@ -20,7 +20,7 @@ EASTER = pd.to_datetime(["2024-03-29", "2024-04-01"], utc=True)
 def in_graph(times, windowing):
     import tensorflow as tf
 
-    from mlcore.data.columns.timestamp.local_time import window_clock
+    from mlcore.data.columns.timestamp.tensors import window_clock
 
     return window_clock(tf.constant([[int(each.timestamp()) for each in times]], tf.int64), windowing)
 
@@ -86,7 +86,7 @@ def test_the_graph_takes_the_same_steps_as_the_windows(tmp_path, times):
 
 
 def test_the_graph_knows_holidays_years_ahead(tmp_path):
-    from mlcore.data.columns.timestamp.local_time import holiday_counts
+    from mlcore.data.columns.timestamp.tensors import holiday_counts
 
     windowing = Parsed(tmp_path, counting(range(30))).rule.windowing
     clock = in_graph(pd.date_range("2041-06-30", periods=4, tz="UTC"), windowing)

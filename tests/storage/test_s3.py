@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from mlcore.errors import ConfigError, StorageError
-from mlcore.storage import locate, s3_client
+from mlcore.storage import locate
 from mlcore.storage import s3 as s3_store
 from mlcore.storage.credentials import credentials_from
 from tests.gcs_emulator import LoopbackServer
@@ -117,7 +117,7 @@ def test_a_file_in_several_parts_and_a_listing_of_several_pages_are_whole(s3, mo
     def two_keys_a_page(params, **_):
         params["MaxKeys"] = 2
 
-    events = s3_client.client().meta.events
+    events = s3_store.client().meta.events
     events.register("provide-client-params.s3.ListObjectsV2", two_keys_a_page)
     assert s3.children() == [s3.relative(entry) for entry in s3.files()] == ["large", "small", "tiny"]
     events.unregister("provide-client-params.s3.ListObjectsV2", two_keys_a_page)
@@ -140,9 +140,7 @@ def test_a_connection_is_not_mixed_with_the_workers_own_key(s3, seaweed, monkeyp
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         monkeypatch.setenv(name, "another")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    with credentials_from(
-        s3_client.connection_variables(seaweed.key_id, seaweed.secret, {"endpoint_url": seaweed.url})
-    ):
+    with credentials_from(s3_store.connection_variables(seaweed.key_id, seaweed.secret, {"endpoint_url": seaweed.url})):
         with s3.staged() as folder:
             (folder / "file").write_bytes(b"content")
         assert s3.children() == ["file"]
@@ -150,11 +148,11 @@ def test_a_connection_is_not_mixed_with_the_workers_own_key(s3, seaweed, monkeyp
 
 def test_a_role_in_a_connection_is_refused_and_not_ignored():
     with pytest.raises(ConfigError, match="role_arn"):
-        s3_client.connection_variables("id", "secret", {"role_arn": "arn:aws:iam::1:role/trainer"})
+        s3_store.connection_variables("id", "secret", {"role_arn": "arn:aws:iam::1:role/trainer"})
 
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    s3_client._client.cache_clear()
+    s3_store._client.cache_clear()
     with pytest.raises(ConfigError, match=r'pip install "\.\[s3\]"'):
         locate("s3://bucket/file").exists()

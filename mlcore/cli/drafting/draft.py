@@ -20,8 +20,9 @@ from mlcore.config.data import Csv
 from mlcore.config.messages import explain
 from mlcore.config.schedule import Schedule
 from mlcore.data.columns.category.values import category_text
-from mlcore.data.columns.guesses import Guess
-from mlcore.data.columns.missing import unmarked
+from mlcore.data.columns.cells import unmarked
+from mlcore.data.columns.values import Guess
+from mlcore.data.ingest.wild_labels import obviously_wild
 from mlcore.errors import ConfigError, DataError
 from mlcore.pipeline.stages.plan import parse_date
 from mlcore.tasks.binary import is_positive
@@ -137,9 +138,9 @@ def _column_warnings(target: Guess, columns: list[Guess]) -> list[str]:
         elif column.strays:
             strays = ", ".join(map(repr, column.strays))
             warnings.append(f"{column.name!r} has {strays} among its numbers. That is read as a missing value.")
-        elif (wildest := column.wildest) is not None:
+        elif column.type == "number" and column.numbers is not None and (wild := obviously_wild(column.numbers)):
             warnings.append(
-                f"{column.name!r} has {wildest:.15g}, far from its other numbers. "
+                f"{column.name!r} has {wild.farthest:.15g}, far from its other numbers. "
                 "If that stands for no value, list it in `data.csv.missing`."
             )
     return warnings

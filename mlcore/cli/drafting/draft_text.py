@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlcore.cli.drafting.layout import Layout
 from mlcore.cli.drafting.series import Series
-from mlcore.data.columns.guesses import Guess
+from mlcore.data.columns.values import Guess
 
 _ENCODERS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "timm/resnet18.a1_in1k"}
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from mlcore.cli.drafting.draft import layout_of, path_in, write_pipeline
 from mlcore.cli.drafting.draft_text import csv_lines, project_name, yaml_scalar
 from mlcore.cli.drafting.sample import first_column, guess_columns
-from mlcore.data.columns.guesses import Guess
 from mlcore.data.columns.timestamp.timestamps import days_of, parse_times
+from mlcore.data.columns.values import Guess
 from mlcore.errors import ConfigError, DataError
 
 _ENTITY = re.compile(r"cust|client|user|member|account|household|player|patient|visitor|subscriber|buyer|device", re.I)

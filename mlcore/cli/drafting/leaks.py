@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.data.columns.cells import mask
-from mlcore.data.columns.guesses import Guess
+from mlcore.data.columns.values import Guess
 from mlcore.data.ingest.entities import Values, names_entities
 
 _FEWEST_ROWS = 50

@@ -1,20 +1,23 @@
-"""Draws rows from a user's files, with every cell as text."""
+"""Draws rows from a user's files, with every cell as text, and guesses what each column holds."""
 
+import base64
 import difflib
+import hashlib
 import itertools
 import re
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from mlcore.cli.drafting.images import as_text_with_images, with_folder
 from mlcore.cli.drafting.layout import Layout
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import values_of
-from mlcore.data.columns.cells import simplified
+from mlcore.data.columns.cells import as_text, blanked, is_binary, simplified, unmarked
 from mlcore.data.columns.declared import NULL_MARKER, Column
-from mlcore.data.columns.guesses import Guess, Sampled
-from mlcore.data.columns.missing import blanked, unmarked
+from mlcore.data.columns.image.cells import JPEG, PNG, cells_of
+from mlcore.data.columns.values import Guess, Sampled
 from mlcore.data.readers.digests import undigested
 from mlcore.data.readers.names import flattened, name_key, with_folder_columns
 from mlcore.data.readers.reading import read_piece
@@ -22,10 +25,13 @@ from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.data import SourceFile
+from mlcore.storage import entry_of, locate
 
 _FILES = 10
 _BATCHES = 30
 _CELLS = 1_000_000
+_CELLS_TRIED = 10
+_FOLDERS_TRIED = 50
 
 
 def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.ndarray]:
@@ -113,7 +119,7 @@ def _as_text_table(tables: list[pa.Table], label: str) -> pa.Table:
         found = dict(zip(map(name_key, table.column_names), table.columns, strict=True))
         blank = pa.nulls(table.num_rows)
         parts.append(
-            pa.table({name: as_text_with_images(simplified(found.get(key, blank))) for key, name in spelled.items()})
+            pa.table({name: _as_text_with_images(simplified(found.get(key, blank))) for key, name in spelled.items()})
         )
     return pa.concat_tables(parts)
 
@@ -122,7 +128,7 @@ def guess_columns(layout: Layout, label: str) -> list[Guess]:
     """The label's guess comes first."""
     cells, files = sample_columns(layout, label)
     urls = [file.url for file in _chosen(layout)]
-    return [with_folder(guess_column(name, column, files), files, urls) for name, column in cells.items()]
+    return [_with_folder(guess_column(name, column, files), files, urls) for name, column in cells.items()]
 
 
 def guess_column(name: str, cells: pa.Array, files: np.ndarray) -> Guess:
@@ -133,3 +139,38 @@ def guess_column(name: str, cells: pa.Array, files: np.ndarray) -> Guess:
         return Guess(name, "category", text, unfit="has the same value in every row" if column.distinct else "is empty")
     types = sorted(map(values_of, COLUMN_TYPES), key=lambda each: each.precedence)
     return next(filter(None, (each.recognise(column) for each in types)))
+
+
+def _as_text_with_images(values: pa.Array) -> pa.Array:
+    """The bytes of an image become a short text that begins as their base64 does."""
+    if not is_binary(values.type):
+        return as_text(values)
+    cells = (
+        base64.b64encode(PNG + b"\0" + hashlib.sha256(cell).digest()) if cell and cell.startswith((JPEG, PNG)) else cell
+        for cell in values.to_pylist()
+    )
+    return as_text(pa.array(cells, pa.binary()))
+
+
+def _with_folder(column: Guess, files: np.ndarray, urls: list[str]) -> Guess:
+    """With the folder at which an image's relative paths start. `files` gives each cell's file among `urls`.
+
+    Tried in turn: that file's folder, those above and beside it, and the current one.
+    """
+    if column.type != "image" or column.unfit:
+        return column
+    present = np.flatnonzero(column.text.is_valid().to_numpy(zero_copy_only=False))
+    rows = present[np.linspace(0, len(present) - 1, _CELLS_TRIED).astype(int)]
+
+    def finds(folder: str | None) -> bool:
+        starts = (folder or locate(urls[files[row]]).parent.url for row in rows)
+        cells = [cells_of(column.text[row : row + 1], [], start)[0] for row, start in zip(rows, starts, strict=True)]
+        return 2 * sum(isinstance(cell, bytes) or bool(cell and entry_of(cell)) for cell in cells) > len(cells)
+
+    if finds(None):
+        return column
+    own = locate(urls[0]).parent
+    nearby = [own.parent, own.parent.parent, *(own / name for name in own.children()[:_FOLDERS_TRIED])]
+    folder = next(filter(finds, [*(each.url for each in nearby if not each.url.endswith(":/")), str(Path.cwd())]), None)
+    unfit = None if folder else "names images that were not found; set its `folder` to use it"
+    return replace(column, options={"folder": folder} if folder else {}, unfit=unfit)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mlcore.data.columns.guesses import Guess
-from mlcore.data.columns.missing import unmarked
+from mlcore.data.columns.cells import unmarked
 from mlcore.data.columns.timestamp.timestamps import parse_times
+from mlcore.data.columns.values import Guess
 from mlcore.data.ingest.cadence import default_season, infer_step
 from mlcore.data.ingest.series_keys import likely_key
 from mlcore.errors import DataError

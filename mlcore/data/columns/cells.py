@@ -1,5 +1,6 @@
-"""Arrow columns of any stored type, brought to the few kinds that conversion knows."""
+"""Arrow columns of any stored type, brought to the few kinds that conversion knows, with null for what is missing."""
 
+import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -9,8 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlcore.data.columns.declared import MISSING_MARKERS
+
 MAX_FIELDS = 1_000
 """Objects with more keys among them are maps, and a column for each key would fill the memory with nulls."""
+NO_TEXT = pa.scalar(None, pa.string())
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -131,3 +135,23 @@ def plain_text(value: Any) -> str:
         return str(value)
     digits = f"{value or abs(value):f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def blanked(text: pa.Array, markers: Sequence[str] = (), any_case: Sequence[str] = ()) -> pa.Array:
+    """Trimmed text, with null for blanks and markers. `any_case` holds markers in lower case."""
+    text = pc.utf8_trim_whitespace(text)
+    missing = pc.is_in(text, marker_set(tuple(markers), tuple(any_case)))
+    return pc.if_else(missing, NO_TEXT, text) if how_many(missing) else text
+
+
+@functools.cache
+def marker_set(markers: tuple[str, ...], any_case: tuple[str, ...]) -> pa.Array:
+    # Listing the spellings is quicker than lowering every cell.
+    cases = [form for marker in any_case for form in (marker, marker.upper(), marker.title())]
+    mixed = [marker for marker in ("NaN", "NaT") if marker.lower() in any_case]
+    return pa.array(["", *markers, *cases, *mixed])
+
+
+def unmarked(text: pa.Array, markers: Sequence[str] = ()) -> pa.Array:
+    """For numbers and times, in which words such as NA are markers too."""
+    return blanked(text, markers, MISSING_MARKERS)

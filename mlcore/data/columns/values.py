@@ -1,5 +1,6 @@
 """What a column type does without TensorFlow: it parses cells, says how they are profiled, and recognises them."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlcore.config.data import Csv
+from mlcore.config.features import FeatureType
 from mlcore.data.columns.cells import as_text, is_binary, is_list, mask, unwrapped
 from mlcore.data.columns.declared import Column
-from mlcore.data.columns.guesses import Guess, Sampled
 
 _SWAPPED_SHARE = 0.3
 
@@ -59,6 +60,52 @@ class AmbiguousCell(Exception):
     def __init__(self, text: pa.Array, row: int, cure: str) -> None:
         super().__init__(f"{text[row].as_py()!r}, {cure}")
         self.row = row
+
+
+@dataclass(frozen=True)
+class Guess:
+    """What `mlcore init` takes a column to hold."""
+
+    name: str
+    type: FeatureType
+    text: pa.Array
+    numbers: np.ndarray | None = None
+    """The cells as numbers, with NaN for missing ones, if they are numbers."""
+    width: int | None = None
+    """Of an array."""
+    strays: tuple[str, ...] = ()
+    """A few words among numbers, which look like markers of a missing value."""
+    unfit: str | None = None
+    """Why it should be no feature."""
+    day_first: bool | None = None
+    """What the dates show, if they could be in either order."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Further settings of the feature."""
+
+    @property
+    def distinct(self) -> int:
+        return int(pc.count_distinct(self.text).as_py())
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A sample of a column's cells."""
+
+    name: str
+    text: pa.Array
+    """Trimmed, with null for a blank."""
+    values: pa.Array
+    """With null for words such as NA too."""
+    files: np.ndarray
+    """The number of the file that each cell is from. The cells of one file are in their order."""
+
+    @functools.cached_property
+    def present(self) -> pa.Array:
+        return self.values.drop_null()
+
+    @functools.cached_property
+    def distinct(self) -> int:
+        return int(pc.count_distinct(self.present).as_py())
 
 
 class ColumnValues(ABC):
@@ -125,3 +172,7 @@ class ColumnValues(ABC):
 def lost(before: pa.Array, after: pa.Array) -> np.ndarray:
     """The rows that had a value and have none."""
     return mask(pc.and_(before.is_valid(), after.is_null()))
+
+
+def as_id(distinct: int, rows: int) -> str | None:
+    return "looks like an id: nearly every row has a value of its own" if distinct > max(0.9 * rows, 10) else None

@@ -14,9 +14,9 @@ from mlcore.data.hashing import row_hashes
 from mlcore.data.ingest.entities import Values, find_copies, find_entities, group_sizes, is_common, names_entities
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.readers.names import flattened, name_key
+from mlcore.data.readers.reading import read_pieces
 from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import ParseSettings
-from mlcore.data.readers.small_files import read_pieces
 from mlcore.errors import DataError
 from mlcore.records.data import Grouping, GroupKind, ParsedPartition, SourceFile
 from mlcore.storage import Location

@@ -18,10 +18,9 @@ from mlcore.data.ingest.statistics import Profiler, Tally
 from mlcore.data.ingest.stored import BAD_ROWS, READING, STATISTICS, Reading, StoredPartition
 from mlcore.data.readers.batches import Batch
 from mlcore.data.readers.digests import ChangedFile, check_unchanged
-from mlcore.data.readers.reading import pieces_of
+from mlcore.data.readers.reading import pieces_of, read_pieces
 from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import ParseSettings
-from mlcore.data.readers.small_files import read_pieces
 from mlcore.data.sources.links import check_links
 from mlcore.errors import DataError, MlcoreError
 from mlcore.records.data import ParsedPartition, Partition, Shard

@@ -57,6 +57,11 @@ def wild_in_history(table: pa.Table, windowing: Windowing) -> list[WildLabels]:
     )
 
 
+def obviously_wild(numbers: np.ndarray) -> WildLabels | None:
+    """Those that need no other column to tell: placeholders, and numbers beyond a wide gap."""
+    return find_wild("", numbers, tuple, _WIDE_GAP)
+
+
 def find_wild(
     name: str, labels: np.ndarray, features: Callable[[], Iterable[pa.Array]], least_gap: float = _GAP
 ) -> WildLabels | None:

@@ -12,15 +12,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlcore.data.columns.category.values import category_text
-from mlcore.data.columns.cells import as_text, content_of, how_many, is_list, is_moment, is_numeric, mask, simplified
+from mlcore.data.columns.cells import (
+    as_text,
+    content_of,
+    how_many,
+    is_list,
+    is_moment,
+    is_numeric,
+    mask,
+    simplified,
+    unmarked,
+)
 from mlcore.data.columns.image.cells import cells_of
-from mlcore.data.columns.missing import unmarked
 from mlcore.data.columns.number import numbers
 from mlcore.data.columns.timestamp import timestamps
 from mlcore.data.hashing import hash_sums, mixed, unit_interval
 from mlcore.data.readers.conversion import Converter
+from mlcore.data.readers.json_lines import PACKED
 from mlcore.data.readers.names import name_key
-from mlcore.data.readers.rare_fields import PACKED
 
 _ZERO = np.uint64(0)
 

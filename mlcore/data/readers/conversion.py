@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import values_of
-from mlcore.data.columns.cells import as_text, is_numeric, mask
+from mlcore.data.columns.cells import as_text, blanked, is_numeric, mask
 from mlcore.data.columns.declared import NULL_MARKER, Column, name_in_file
-from mlcore.data.columns.missing import blanked
 from mlcore.data.columns.number.values import NumberValues
 from mlcore.data.columns.timestamp.values import TimestampValues
 from mlcore.data.columns.values import AmbiguousCell, Converted, OpenFile

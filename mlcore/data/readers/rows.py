@@ -77,15 +77,11 @@ class RawRows:
         return replace(self, table=table, origin=lambda row: self.origin(start + row), bad=bad)
 
 
-def one_piece(file: SourceFile, settings: ParseSettings) -> list[FilePiece]:
-    return [FilePiece(file)]
-
-
 @dataclass(frozen=True)
 class Format:
     read: Callable[[FilePiece, ParseSettings], Iterator[RawRows]]
     """Yields at least once if the file names its columns, even with no rows."""
-    split: Callable[[SourceFile, ParseSettings], list[FilePiece]] = one_piece
+    split: Callable[[SourceFile, ParseSettings], list[FilePiece]] = lambda file, settings: [FilePiece(file)]
     suffixes: tuple[str, ...] = ()
     recognises: Callable[[bytes], bool] = lambda head: False
     """Tells the format from the first bytes, where the name does not."""

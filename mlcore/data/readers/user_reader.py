@@ -30,7 +30,7 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
 
 
 def _tables(result: Any, piece: FilePiece, settings: ParseSettings) -> Iterator[pa.Table]:
-    if _is_frame(result) or isinstance(result, Mapping) or not isinstance(result, Iterable):
+    if hasattr(result, "columns") or isinstance(result, Mapping) or not isinstance(result, Iterable):
         yield table_of(result)
         return
     records: list[Mapping[str, Any]] = []
@@ -47,16 +47,12 @@ def _tables(result: Any, piece: FilePiece, settings: ParseSettings) -> Iterator[
         yield table_of_records(records, settings, piece.file)
 
 
-def _is_frame(value: Any) -> bool:
-    return hasattr(value, "columns")
-
-
 def table_of(value: Any) -> pa.Table:
     if isinstance(value, pa.Table):
         return value
     if isinstance(value, pa.RecordBatch):
         return pa.Table.from_batches([value])
-    if not (_is_frame(value) or isinstance(value, Mapping)):
+    if not (hasattr(value, "columns") or isinstance(value, Mapping)):
         raise TypeError(
             f"expected an Arrow table, a DataFrame or a dict of columns, or an iterator of tables or of dicts with "
             f"one row each, and got {type(value).__name__}"

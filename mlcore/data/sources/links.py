@@ -8,9 +8,8 @@ from mlcore.data.readers.settings import ParseSettings, parse_settings
 from mlcore.errors import ConfigError, DataError, UserCodeError
 from mlcore.records.base import Record
 from mlcore.records.data import SourceFile
-from mlcore.storage import Location
+from mlcore.storage import Location, entry_of
 from mlcore.storage.fingerprints import fingerprint
-from mlcore.storage.linked import entry_of
 from mlcore.storage.threads import in_threads
 from mlcore.storage.workspace import Workspace
 

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlcore.data.columns.cells import as_text, is_binary, is_moment, is_numeric, simplified
-from mlcore.data.columns.missing import unmarked
+from mlcore.data.columns.cells import as_text, is_binary, is_moment, is_numeric, simplified, unmarked
 from mlcore.data.hashing import row_hashes
 from mlcore.data.readers.names import flattened, name_key
 from mlcore.errors import ConfigError

@@ -13,7 +13,7 @@ import numpy as np
 from mlcore.config import Pipeline
 from mlcore.data.columns.number.tensors import missing_flags, scaled_by_itself
 from mlcore.data.columns.tensors import describe_numbers
-from mlcore.data.columns.timestamp.local_time import holiday_counts, window_clock
+from mlcore.data.columns.timestamp.tensors import holiday_counts, window_clock
 from mlcore.data.ingest.holidays import holiday_dates
 from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError

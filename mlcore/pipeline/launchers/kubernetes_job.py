@@ -8,7 +8,7 @@ from typing import Any
 
 from mlcore.pipeline.launchers.kubernetes_api import POLICY_API
 from mlcore.pipeline.launchers.launcher import LABEL, JobRequest, replicas_of, stage_command
-from mlcore.storage import gcs_client, s3_client
+from mlcore.storage import gcs_client, s3
 
 Manifest = dict[str, Any]
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -109,7 +109,7 @@ def _tf_config(request: JobRequest, name: str) -> list[Manifest]:
 
 def _pod_variables(request: JobRequest) -> dict[str, str]:
     """The task's credentials, without references to files that only its own machine has."""
-    variables = {name: value for name, value in request.env.items() if value and name != s3_client.PROFILE}
+    variables = {name: value for name, value in request.env.items() if value and name != s3.PROFILE}
     if (key := variables.get(gcs_client.KEY)) and not key.lstrip().startswith("{"):
         variables[gcs_client.KEY] = Path(key).read_text()
     return variables

@@ -4,11 +4,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from mlcore.data.columns.cells import as_text
-from mlcore.data.columns.guesses import Guess
-from mlcore.data.columns.missing import NO_TEXT, blanked
+from mlcore.data.columns.cells import NO_TEXT, as_text, blanked
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, describe_numbers, refusing
-from mlcore.data.columns.values import ColumnValues, Converted, lost
+from mlcore.data.columns.values import ColumnValues, Converted, Guess, lost
 
 COLOUR = "^#[0-9a-f]{6}$"
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from mlcore.data.columns.declared import BUCKET
-from mlcore.data.readers import rare_fields
+from mlcore.data.readers import json_lines
 from mlcore.data.readers.json_lines import read as read_raw
 from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import parse_settings
@@ -26,6 +26,6 @@ def test_many_different_keys_take_few_columns_and_change_no_rows_split(tmp_path,
     (raw,) = read_raw(FilePiece(source_file(path)), parse_settings(pipeline(**settings), {}))
     assert raw.table.num_columns == 4 + len(OTHERS)
     found = read(path, **settings)
-    monkeypatch.setattr(rare_fields, "_MOST_COLUMNS", 1000)
+    monkeypatch.setattr(json_lines, "_MOST_COLUMNS", 1000)
     assert found[BUCKET] == read(path, **settings)[BUCKET]
     assert found["x"] == [each["x"] for each in records]

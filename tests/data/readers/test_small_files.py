@@ -4,10 +4,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from mlcore.data.readers.reading import read_piece
+from mlcore.data.readers.reading import read_piece, read_pieces
 from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import parse_settings
-from mlcore.data.readers.small_files import read_pieces
 from mlcore.errors import DataError
 from tests.data.readers.reading import pipeline, saved, source_file
 

@@ -3,11 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlcore.data.columns.cells import as_text, content_of
+from mlcore.data.columns.cells import as_text, blanked, content_of
 from mlcore.data.columns.declared import TRUTH_VALUES, WHOLE_NUMBER, Column
-from mlcore.data.columns.guesses import Guess, Sampled, as_id
-from mlcore.data.columns.missing import blanked
-from mlcore.data.columns.values import ColumnValues, Converted
+from mlcore.data.columns.values import ColumnValues, Converted, Guess, Sampled, as_id
 
 _INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 

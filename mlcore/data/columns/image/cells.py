@@ -7,8 +7,7 @@ import re
 
 import pyarrow as pa
 
-from mlcore.data.columns.cells import as_text, is_binary, is_list, simplified, unwrapped
-from mlcore.data.columns.missing import unmarked
+from mlcore.data.columns.cells import as_text, is_binary, is_list, simplified, unmarked, unwrapped
 
 JPEG = b"\xff\xd8\xff"
 PNG = b"\x89PNG\r\n\x1a\n"

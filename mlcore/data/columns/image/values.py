@@ -9,11 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlcore.data.columns.declared import Column
-from mlcore.data.columns.guesses import Guess, Sampled
 from mlcore.data.columns.image.cells import BASE64, MAX_FILE_BYTES, MAX_PIXELS, cells_of
-from mlcore.data.columns.values import ColumnValues, Converted, Unusable
-from mlcore.storage import locate
-from mlcore.storage.linked import entry_of
+from mlcore.data.columns.values import ColumnValues, Converted, Guess, Sampled, Unusable
+from mlcore.storage import entry_of, locate
 from mlcore.storage.threads import in_threads
 
 _THREADS = 4

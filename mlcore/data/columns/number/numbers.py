@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlcore.data.columns.cells import how_many
-from mlcore.data.columns.missing import NO_TEXT
+from mlcore.data.columns.cells import NO_TEXT, how_many
 
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _SPACERS = "[ '\u00a0\u202f\u2009\u2019]"

@@ -12,12 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlcore.data.columns.category.values import category_text
-from mlcore.data.columns.cells import as_text, how_many, is_binary, is_list, mask, simplified
+from mlcore.data.columns.cells import as_text, blanked, how_many, is_binary, is_list, mask, simplified, unmarked
 from mlcore.data.columns.declared import Column
-from mlcore.data.columns.guesses import Guess, Sampled, as_id
-from mlcore.data.columns.missing import blanked, unmarked
 from mlcore.data.columns.number.numbers import plain_numbers
-from mlcore.data.columns.values import ColumnValues, Converted, lost
+from mlcore.data.columns.values import ColumnValues, Converted, Guess, Sampled, as_id, lost
 
 TAG_COUNT = "number of tags"
 _DELIMITERS = "|;,"

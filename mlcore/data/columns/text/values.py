@@ -4,11 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlcore.data.columns.cells import as_text
+from mlcore.data.columns.cells import as_text, blanked
 from mlcore.data.columns.declared import Column
-from mlcore.data.columns.guesses import Guess, Sampled
-from mlcore.data.columns.missing import blanked
-from mlcore.data.columns.values import ColumnValues, Converted
+from mlcore.data.columns.values import ColumnValues, Converted, Guess, Sampled
 
 LONE_TOKENS = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{S}?!])"
 """Each of these characters is a token by itself: scripts that put no spaces between words, symbols, and two marks

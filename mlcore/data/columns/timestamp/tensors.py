@@ -1,17 +1,18 @@
-"""Timestamps inside a TensorFlow graph: reading ISO text, and the calendar position of a moment."""
+"""Timestamps inside a TensorFlow graph: reading ISO text, local time, calendar positions and public holidays."""
 
+import datetime as dt
 import math
 import re
+import zoneinfo
 from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlcore.data.columns.cells import marker_set
 from mlcore.data.columns.declared import MISSING_MARKERS
-from mlcore.data.columns.missing import marker_set
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors, blanked, describe_numbers, refusing
-from mlcore.data.columns.timestamp.local_time import NO_TIME, window_clock
 from mlcore.environment import heavy_imports
 from mlcore.records.data import Windowing
 from mlcore.records.model import Spelling, TensorSpec
@@ -31,6 +32,9 @@ _YEAR = 31_556_952
 _CYCLES = [(_DAY, 1), (_DAY, 2), (_DAY, 3), (_YEAR, 1)]
 _PERIODS = [period for period, _ in _CYCLES] * 2 + [7 * _DAY] * 7 + [None]
 """For each of the `calendar`'s numbers, the seconds in the cycle that it describes."""
+NO_TIME = -(2**62)
+"""In a transform graph a timestamp is int64 seconds since 1970, and this stands for a missing one."""
+_ZONE_YEARS = 100
 
 
 class Calendar(Encoding):
@@ -120,3 +124,60 @@ def _days_since_1970(year: tf.Tensor, month: tf.Tensor, day: tf.Tensor) -> tf.Te
     years = months // 12
     leap_days = years // 4 - years // 100 + years // 400
     return years * 365 + leap_days + (153 * (months % 12) + 2) // 5 + day - 719_469
+
+
+def window_clock(seconds: tf.Tensor, windowing: Windowing) -> tf.Tensor:
+    """What the local clock shows at each step of history and horizon. The horizon's times need not be given."""
+    if seconds.shape[1] > windowing.input_window:
+        return _local(seconds, windowing.timezone)
+    last, ahead = seconds[:, -1:], np.arange(1, windowing.horizon + 1) * windowing.step.seconds
+    if windowing.weekdays:
+        times = _on_open_days(_local(last, windowing.timezone), ahead, windowing.weekdays)
+    elif windowing.step.seconds >= _DAY:
+        times = _local(last, windowing.timezone) + ahead
+    else:
+        times = _local(last + ahead, windowing.timezone)
+    return tf.concat([_local(seconds, windowing.timezone), tf.where(last == NO_TIME, last, times)], axis=1)
+
+
+def holiday_counts(clock: tf.Tensor, dates: list[dt.date], windowing: Windowing) -> tf.Tensor:
+    """One more dimension: the holidays in the step's own days, in as many days after them, and in as many before."""
+    length = max(1, round(windowing.step.seconds / _DAY))
+    table = np.array(dates, "datetime64[D]").astype(np.int64)
+    before = _places_in(table, clock[..., None] // _DAY + np.arange(-1, 3) * length - 1)
+    earlier, own, later = tf.unstack(tf.cast(before[..., 1:] - before[..., :-1], tf.float32), axis=-1)
+    return tf.stack([own, later, earlier], axis=-1)
+
+
+def _on_open_days(last: tf.Tensor, ahead: np.ndarray, weekdays: list[int]) -> tf.Tensor:
+    day, moved = last // _DAY, last % _DAY + ahead
+    weekday = (day + 3) % 7
+    place = _places_in(np.array(weekdays), weekday) - 1 + moved // _DAY
+    reached = place // len(weekdays) * 7 + tf.gather(tf.constant(weekdays, tf.int64), place % len(weekdays))
+    return (day - weekday + reached) * _DAY + moved % _DAY
+
+
+def _local(seconds: tf.Tensor, zone: str) -> tf.Tensor:
+    if zone == "UTC":
+        return seconds
+    changes, offsets = _clock_changes(zone)
+    return tf.where(seconds == NO_TIME, seconds, seconds + tf.gather(offsets, _places_in(changes, seconds)))
+
+
+def _clock_changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The moments from 1970 on at which the zone's offset changes, and the offset before each and after the last."""
+    info = zoneinfo.ZoneInfo(zone)
+
+    def offsets(moments: range) -> np.ndarray:
+        return np.array([dt.datetime.fromtimestamp(each, info).utcoffset() for each in moments], "m8[s]").astype(int)
+
+    daily = offsets(range(0, _ZONE_YEARS * 366 * _DAY, _DAY))
+    days = np.flatnonzero(np.diff(daily))
+    quarters = [(offsets(range(day * _DAY, (day + 1) * _DAY, 900)) == daily[day]).sum() for day in days]
+    return days * _DAY + 900 * np.array(quarters, np.int64), daily[[0, *(days + 1)]]
+
+
+def _places_in(table: np.ndarray, values: tf.Tensor) -> tf.Tensor:
+    """For each value, how many of the table's ascending numbers are no larger."""
+    places = tf.searchsorted(tf.constant(table, tf.int64), tf.reshape(values, [-1]), "right", tf.int64)
+    return tf.ensure_shape(tf.reshape(places, tf.shape(values)), values.shape)

@@ -73,15 +73,11 @@ def shows_day_first(columns: Iterable[pa.Array]) -> bool | None:
 
 def days_of(times: Times, zone: str) -> pa.Array:
     """The day as written, or for a value with a zone, the day in `zone`."""
-    written = _dates(times.instants)
+    # Casting to a date takes the day in the array's own zone.
+    written = times.instants.cast(pa.date32(), safe=False)
     if zone == "UTC" or times.zoned is False:
         return written
-    return pc.if_else(times.zoned, _dates(times.instants.cast(pa.timestamp("us", zone))), written)
-
-
-def _dates(instants: pa.Array) -> pa.Array:
-    # Casting to a date takes the day in the array's own zone.
-    return instants.cast(pa.date32(), safe=False)
+    return pc.if_else(times.zoned, times.instants.cast(pa.timestamp("us", zone)).cast(pa.date32(), safe=False), written)
 
 
 def _moment(value: str, layout: str | None, day_first: Callable[[str], bool | None]) -> dt.datetime | None:

@@ -5,13 +5,11 @@ import logging
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlcore.data.columns.cells import as_text, is_moment
+from mlcore.data.columns.cells import as_text, is_moment, unmarked
 from mlcore.data.columns.declared import Column
-from mlcore.data.columns.guesses import Guess, Sampled
-from mlcore.data.columns.missing import unmarked
 from mlcore.data.columns.timestamp import timestamps
 from mlcore.data.columns.timestamp.timestamps import INSTANT, Times
-from mlcore.data.columns.values import AmbiguousCell, ColumnValues, Converted, OpenFile, lost
+from mlcore.data.columns.values import AmbiguousCell, ColumnValues, Converted, Guess, OpenFile, Sampled, lost
 
 log = logging.getLogger(__name__)
 
