@@ -7,6 +7,7 @@ import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, TypeVar
@@ -76,11 +77,12 @@ class BucketLocation(Location):
     def _remove(self) -> None: ...
 
     def open(self) -> BinaryIO:
-        head = self._found()
+        # Arrow reads on threads of its own, which lack the caller's credentials.
+        head, context = self._found(), copy_context()
 
         def fetch(start: int, stop: int) -> bytes:
             try:
-                return self._request("read", lambda: head.fetch(start, stop))
+                return context.copy().run(self._request, "read", lambda: head.fetch(start, stop))
             except (FileNotFoundError, FileExistsError):
                 raise StorageError(f"{self.url} was replaced or removed while it was read. Run again.") from None
 

@@ -146,6 +146,13 @@ def test_a_connection_is_not_mixed_with_the_workers_own_key(s3, seaweed, monkeyp
         assert s3.children() == ["file"]
 
 
+def test_an_open_file_keeps_the_connections_key_on_another_thread(s3, seaweed, monkeypatch):
+    (s3 / "file").write_bytes(b"content")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")
+    with credentials_from(seaweed.variables), (s3 / "file").open() as stream, ThreadPoolExecutor(1) as pool:
+        assert pool.submit(stream.read).result() == b"content"
+
+
 def test_a_role_in_a_connection_is_refused_and_not_ignored():
     with pytest.raises(ConfigError, match="role_arn"):
         s3_store.connection_variables("id", "secret", {"role_arn": "arn:aws:iam::1:role/trainer"})
