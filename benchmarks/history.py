@@ -181,16 +181,18 @@ def _columns(template: str) -> str:
 
 _ORDERS = f"(select * from 'orders/*.parquet' where ordered < date '{LAST_DAY}')"
 _ROWS = f"(select * from 'rows/*.parquet' where day <= date '{LAST_DAY}')"
-_FILTER = "filter (ordered >= day - {days})"
+_IN = "(case when age <= {days} then amount end)"
 _FRAME = "partition by customer order by day - date '2000-01-01' range between {days} preceding and 1 preceding"
 _MEANS = _columns("s{days} / nullif(n{days}, 0) a{days}")
 QUERIES = {
-    "join and filtered aggregates": f"""
-        select r.customer, day, clicked, {_columns(f"count(ordered) {_FILTER} n{{days}}")},
-            {_columns(f"coalesce(sum(amount) {_FILTER}, 0) s{{days}}")}, {_MEANS},
-            {_columns(f"max(amount) {_FILTER} m{{days}}")}
-        from {_ROWS} r left join {_ORDERS} o on r.customer = o.customer and ordered < day and ordered >= day - 90
-        group by r.customer, day, clicked""",
+    "join and group": f"""
+        with r as materialized (select row_number() over () id, * from {_ROWS}),
+        pairs as (select id, day - ordered::date age, amount from r join {_ORDERS} using (customer)),
+        found as (select id, {_columns(f"count{_IN} n{{days}}, sum{_IN} s{{days}}, max{_IN} m{{days}}")}
+                  from pairs where age between 1 and 90 group by id)
+        select customer, day, clicked, {_columns("coalesce(n{days}, 0) n{days}, coalesce(s{days}, 0) s{days}")},
+            {_MEANS}, {_columns("m{days}")}
+        from r left join found using (id)""",
     "window frames": f"""
         select customer, day, clicked, {_columns("count(amount) over w{days} n{days}")},
             {_columns("coalesce(sum(amount) over w{days}, 0) s{days}")}, {_MEANS},
