@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mlcore.config import Pipeline
 from mlcore.config.events import has_two_classes
 from mlcore.config.history import OWN_ROWS
-from mlcore.data.columns.cells import mask
+from mlcore.data.columns.cells import content_of, mask
 from mlcore.data.columns.declared import MOMENT
 from mlcore.data.columns.timestamp.clock import local_days
 from mlcore.data.events.needs import REVISION, Grouping, Span, groupings_of
 from mlcore.data.events.windows import Timeline
-from mlcore.data.hashing import mixed, row_hashes
+from mlcore.data.hashing import mixed
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.records.base import Record
 from mlcore.records.data import ParsedPartition
@@ -144,7 +145,7 @@ def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder
     values = {VALUE + name: _numbers(table[name].combine_chunks(), name, settings) for name in settings.values}
     texts = {TEXT + name: table[name] for name in settings.by if settings.keeps_text}
     places = np.arange(len(keys), dtype=np.int32)
-    in_order = pa.table({KEY: keys, TIME: times, PLACE: places, **values, **texts}).take(np.argsort(keys))
+    in_order = pa.table({KEY: keys, TIME: times, PLACE: places, **values, **texts}).take(np.lexsort((times, keys)))
     with folder.staged() as local:
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": [KEY]}
         pq.write_table(in_order, local / "index.parquet", _GROUP_ROWS, version="2.6", **plain)
@@ -166,10 +167,24 @@ def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder
 
 def keys_of(table: pa.Table, by: Sequence[str]) -> np.ndarray:
     """Hashes of 64 bits. The chance that any two of a million keys share one is 1 in 37 million."""
-    keys = row_hashes(table[name] for name in by)
-    for name in by:
-        keys[mask(table[name].combine_chunks().is_null())] = BLANK
-    return keys
+    keys, is_blank = np.zeros(table.num_rows, np.uint64), np.zeros(table.num_rows, bool)
+    for column in (table[name].combine_chunks() for name in by):
+        keys = mixed(keys + _text_hashes(column))
+        is_blank |= mask(column.is_null())
+    return np.where(is_blank, np.uint64(BLANK), keys)
+
+
+def _text_hashes(text: pa.Array) -> np.ndarray:
+    """Eight bytes at a time. `cell_hashes` makes a Python string of each value, which would cost more than all else."""
+    sizes = pc.binary_length(text).fill_null(0).to_numpy().astype(np.int64)
+    content = content_of(text.fill_null("")) + bytes(8)
+    words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
+    hashes, starts, rows = mixed(sizes.astype(np.uint64)), np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
+    for done in range(0, sizes.max(initial=0), 8):
+        rows = rows[sizes[rows] > done]
+        beyond_end = (8 * np.maximum(done + 8 - sizes[rows], 0)).astype(np.uint64)
+        hashes[rows] = mixed(hashes[rows] ^ (words[starts[rows] + done] << beyond_end))
+    return hashes
 
 
 def moments_of(table: pa.Table) -> np.ndarray:
@@ -183,7 +198,7 @@ def _numbers(column: pa.Array, name: str, settings: IndexSettings) -> np.ndarray
         sides = [is_positive(value, settings.positive_of[name]) for value in encoded.dictionary.to_pylist()]
         column = pa.array(sides, pa.bool_()).cast(pa.float64()).take(encoded.indices)
     if pa.types.is_string(column.type):
-        return np.where(mask(column.is_valid()), row_hashes([column]) >> np.uint64(11), np.nan)
+        return np.where(mask(column.is_valid()), _text_hashes(column) >> np.uint64(11), np.nan)
     values = column.to_numpy(zero_copy_only=False)
     # As for any feature, a number that float32 cannot hold is missing. Adding 0 makes -0 a plain 0.
     return np.where(np.abs(values) <= _LARGEST, values + 0.0, np.nan)

@@ -38,15 +38,15 @@ class Timeline:
     def __init__(self, keys: np.ndarray, times: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         # A stable sort merges the runs in which the events are stored, and then finds the times nearly in order.
         by_key = np.argsort(keys, kind="stable")
-        keys = keys[by_key]
+        keys, times = keys[by_key], times[by_key]
         is_first = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
-        places = _places(np.cumsum(is_first) - 1, times[by_key])
+        places = _places(np.cumsum(is_first) - 1, times)
         by_time = np.argsort(places, kind="stable")
         order = by_key[by_time]
         self.keys: np.ndarray = keys[is_first]
         self._starts = np.append(np.flatnonzero(is_first), len(keys))
         self._places = places[by_time]
-        self._times = times[order]
+        self._times = times[by_time]
         self._values = {name: _Values(column[order]) for name, column in values.items()}
 
     def numbers_of(self, keys: np.ndarray) -> np.ndarray:
