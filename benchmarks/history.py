@@ -33,7 +33,7 @@ FLIGHTS = """
 name: {name}
 task: binary
 label: late
-data: {{path: schedule.parquet, time_column: scheduled, window_days: 60}}
+data: {{path: schedule.parquet, time_column: scheduled, window_days: 45}}
 events:
   departures: {{path: departures.parquet, time_column: departed}}
 # Storms are real days, and nobody is here to accept them.
@@ -113,7 +113,7 @@ def cdnow(master: Path, folder: Path) -> None:
     orders.to_parquet(folder / "orders.parquet")
     (file := folder / "cdnow.yaml").write_text(CDNOW)
     print(f"run for     mlcore  LightGBM  (AUC on the next {LATER_DAYS} days; {len(CDNOW.splitlines())} lines of YAML)")
-    for date in (dt.date(1997, 10, 15), dt.date(1998, 2, 1), dt.date(1998, 5, 15)):
+    for date in (dt.date(1997, 11, 1), dt.date(1998, 5, 15)):
         result = mlcore.run(file, date, promote=False)
         # The peer stops early on days that its training outcomes do not reach, and then learns from all the days.
         days, options = result.partitions, {"objective": "binary", "learning_rate": 0.05, "verbose": -1}

@@ -6,15 +6,14 @@ import logging
 import math
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.config.events import start_of
 from mlcore.config.history import OWN_ROWS
 from mlcore.data.events import index, passes
-from mlcore.data.events.index import Index, IndexedShard, KeyRange, paths_in
+from mlcore.data.events.index import Index, IndexedShard, KeyRange, on_beam, paths_in
 from mlcore.data.events.logs import Log, title_of
 from mlcore.data.events.needs import DAY, REVISION, Grouping, Span, days_read, definition_of, groupings_of
 from mlcore.data.events.passes import DayTask, KeyTask
@@ -72,34 +71,25 @@ class RowBuilder:
         rows = sum(count for shard in shards for count in shard.days.values())
         tasks = [task for each in groupings_of(config) for task in self._divided(each, times, rows, work)]
         indexes = {by: [shard.indexes[by].path for shard in shards] for by in shards[0].indexes}
-        counts = self._on_beam(functools.partial(passes.measure, config, indexes), tasks)
+        counts = on_beam(config, functools.partial(passes.measure, config, indexes), tasks)
         for grouping in groupings_of(config):
-            totals = zip(
-                *(each for each, task in zip(counts, tasks, strict=True) if task.grouping == grouping), strict=True
-            )
-            self._check_keys(grouping, shards, times, *map(sum, totals))
+            own = [each for each, task in zip(counts, tasks, strict=True) if task.grouping == grouping]
+            self._check_keys(grouping, shards, times, *map(sum, zip(*own, strict=True)))
 
         numbers = {shard.name: number for number, shard in enumerate(shards)}
         dropped = {each.date: each.dropped for each in self.given}
-        day_tasks = [
-            DayTask(
-                day,
-                key,
-                {numbers[each.name]: each.path for each in _of_day(shards, day)},
-                self._times(day),
-                dropped.get(day, 0),
-            )
-            for day, key in keys.items()
-        ]
+        day_tasks = []
+        for day, key in keys.items():
+            paths = {numbers[each.name]: each.path for each in _of_day(shards, day)}
+            day_tasks.append(DayTask(day, key, paths, self._times(day), dropped.get(day, 0)))
         measured = [task.output for task in tasks]
-        self._on_beam(
-            functools.partial(passes.assemble, config, self.profiling, measured, self.keeps_unlabelled), day_tasks
-        )
+        assemble = functools.partial(passes.assemble, config, self.profiling, measured, self.keeps_unlabelled)
+        on_beam(config, assemble, day_tasks)
 
     def _entities(self, days: list[dt.date], work: str) -> list[IndexedShard]:
         assert self.config.data.each
         tasks = self._divided(Grouping.of(self.config.data.each), Span(days[0], days[-1]), 0, f"{work}/each")
-        listed = self._on_beam(functools.partial(passes.list_entities, self.config, days), tasks)
+        listed = on_beam(self.config, functools.partial(passes.list_entities, self.config, days), tasks)
         keys = [each.by for each in index.settings_for_rows(self.config)]
         return [
             IndexedShard(
@@ -159,14 +149,11 @@ class RowBuilder:
         """Few rows may have events, and few events may be of these rows, but not both."""
         rows, rows_found, events, events_found = totals
         source = self.logs[grouping.log]
+        # The events that fall to these rows' days, of all the days that their windows span.
         due = events * len(times.days) / max(len(self._days_read(times)[grouping.log].days), len(times.days))
         is_own = grouping.log in (OWN_ROWS, self.config.data.each and self.config.data.each.events)
-        if (
-            is_own
-            or min(rows, due) < _ENOUGH_EVENTS
-            or rows_found >= _FEW_ROWS * rows
-            or events_found >= _FEW_EVENTS * due
-        ):
+        are_few = rows_found < _FEW_ROWS * rows and events_found < _FEW_EVENTS * due
+        if is_own or not are_few or min(rows, due) < _ENOUGH_EVENTS:
             return
         ours, theirs = (self._some_keys(each[-1].path, grouping.by) for each in (shards, source.shards))
         raise DataError(
@@ -178,11 +165,6 @@ class RowBuilder:
     def _some_keys(self, path: str, by: tuple[str, ...]) -> str:
         rows = read_shards([(self._workspace.home / path).url]).select(list(by)).drop_null().slice(0, 3).to_pylist()
         return ", ".join(repr("/".join(row.values())[:40]) for row in rows)
-
-    def _on_beam(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        from mlcore.data.beam import run_each
-
-        return run_each(function, items, self.config.beam.args, self._workspace.home)
 
     @functools.cached_property
     def _given(self) -> list[IndexedShard]:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import DAY
+from mlcore.data.events.index import on_beam
 from mlcore.data.events.logs import Log
 from mlcore.data.events.needs import Span, role_of
 from mlcore.data.events.passes import store_day
@@ -21,8 +22,6 @@ from mlcore.storage.workspace import Workspace
 
 def profiled_days(view: Pipeline, log: Log) -> list[StoredPartition]:
     """The days that have events. `view` is the log's `config_of`."""
-    from mlcore.data.beam import run_each
-
     if view.data.dated or not log.shards:
         dated = (each for each in log.partitions if each.source.date and each.source.date >= log.known.first)
         return [each for each in dated if each.reading.parsed.rows]
@@ -41,7 +40,7 @@ def profiled_days(view: Pipeline, log: Log) -> list[StoredPartition]:
         if shards[day]
     }
     new = [(day, key, shards[day]) for day, key in keys.items() if outputs.find(key) is None]
-    run_each(functools.partial(_profile, workspace, profiling), new, view.beam.args, workspace.home)
+    on_beam(view, functools.partial(_profile, workspace, profiling), new)
     file = log.partitions[0].source.files[0]
     return [
         StoredPartition.of(Partition(date=day, role=role_of(log.name), files=[_as_day(file, key)]), output)

@@ -2,9 +2,10 @@
 
 import datetime as dt
 import functools
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -108,36 +109,37 @@ def indexed(
     config: Pipeline, partitions: Iterable[ParsedPartition], settings: list[IndexSettings]
 ) -> list[IndexedShard]:
     """The partitions' shards. Each is indexed once, on Beam."""
-    from mlcore.data.beam import run_each
-
-    workspace = Workspace.of(config)
+    workspace, seen, shards = Workspace.of(config), Counter[str](), []
     outputs, readings = workspace.outputs("index", Index), [fingerprint(REVISION, each) for each in settings]
-    shards = {
-        shard.key or f"{parsed.key}-{number}": (shard.path, parsed.date)
-        for parsed in partitions
-        for number, shard in enumerate(parsed.shards)
-    }
+    for parsed in partitions:
+        for shard in parsed.shards:
+            # Two shards of one file may hold the same rows, and both count.
+            seen[name := shard.key or parsed.key] += 1
+            shards.append((f"{name}-{seen[name]}", shard.path, parsed.date))
     # By path, since an index names its rows by their place in the file.
-    keys = {path: [fingerprint(path, reading) for reading in readings] for path, _ in shards.values()}
+    keys = {path: [fingerprint(path, reading) for reading in readings] for _, path, _ in shards}
     found = {key: output.value for each in keys.values() for key in each if (output := outputs.find(key))}
     new = [(path, each) for path, each in keys.items() if not found.keys() >= set(each)]
-    made = run_each(functools.partial(_index, workspace, settings), new, config.beam.args, workspace.home)
-    found |= {key: Index.model_validate(fields) for each in made for key, fields in each.items()}
+    for made in on_beam(config, functools.partial(_index, workspace, settings), new):
+        found |= {key: Index.model_validate_json(text) for key, text in made.items()}
     return [
         IndexedShard(name, path, date, {each.by: found[key] for each, key in zip(settings, keys[path], strict=True)})
-        for name, (path, date) in shards.items()
+        for name, path, date in shards
     ]
 
 
-def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str, list[str]]) -> dict[str, object]:
+def on_beam(config: Pipeline, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Results pass through a folder among the outputs, so that retention removes what a killed run has left."""
+    from mlcore.data.beam import run_each
+
+    return run_each(function, items, config.beam.args, Workspace.of(config).outputs("index", Index).folder)
+
+
+def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str, list[str]]) -> dict[str, str]:
     path, keys = shard
     table, outputs = read_shards([(workspace.home / path).url]), workspace.outputs("index", Index)
-    return {
-        key: outputs.obtain(key, functools.partial(write_index, table, each, workspace.home)).value.model_dump(
-            mode="json"
-        )
-        for key, each in zip(keys, settings, strict=True)
-    }
+    writers = (functools.partial(write_index, table, each, workspace.home) for each in settings)
+    return {key: outputs.obtain(key, write).value.model_dump_json() for key, write in zip(keys, writers, strict=True)}
 
 
 def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder: Location) -> Index:

@@ -148,7 +148,7 @@ def _notes(name: str, needed: Span, begins: dt.date, late: int) -> list[str]:
     if begins > needed.first:
         notes.append(
             f"The first day of {title_of(name)} is {begins}, and the rows' windows reach back to {needed.first}. "
-            "A history that starts before that day counts only the events since."
+            "A history that starts before that day counts only the events since, and earlier rows are not trained on."
         )
     if late:
         notes.append(

@@ -100,7 +100,8 @@ class EventRows:
 
         def is_covered(day: dt.date) -> bool:
             before = days_read(self.config, Span(day, day), labelled=False)
-            reached = all(before[name].last <= log.known.last for name, log in self.logs.items() if name in before)
+            known = {name: log.known for name, log in self.logs.items() if name in before}
+            reached = all(days.first <= day and before[name].last <= days.last for name, days in known.items())
             return reached and (not outcome or (outcome.holds(day) and outcome.holds(closing_day(self.config, day))))
 
         return list(filter(is_covered, self.days.days))

@@ -121,7 +121,8 @@ def _make(run: Run, files: Location) -> Validated:
 
 
 def _check_names(config: Pipeline) -> None:
-    columns = [column.name for column in columns_of(config)]
+    logs = [needs.config_of(config, each.log) for each in needs.groupings_of(config)]
+    columns = [column.name for each in (config, *logs) for column in columns_of(each)]
     for name in config.validation.features:
         if name not in columns:
             nearest = difflib.get_close_matches(name, columns, n=1, cutoff=0)[0]

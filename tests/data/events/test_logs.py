@@ -60,6 +60,13 @@ def test_a_log_that_begins_inside_a_window_is_said_to(tmp_path):
     assert f"The first day of the log 'orders' is {day(0)}, and the rows' windows reach back to {day(-2)}" in warning
 
 
+def test_rows_from_before_a_log_began_are_not_trained_on_as_if_nothing_had_happened(tmp_path):
+    write_days(tmp_path / "visits", [each | {"returns": int(each["store"] == "s0")} for each in EVENTS])
+    write_days(tmp_path / "orders", [each for each in EVENTS if each["at"].date() >= day(11)])
+    config = pipeline(tmp_path, outcome=None, data={"path": "visits/{date}.csv"})
+    assert [each.date for each in validated(config).partitions] == [day(number) for number in range(11, 16)]
+
+
 @pytest.mark.parametrize("one_file", [False, True])
 def test_a_broken_day_of_events_stops_every_run_that_spans_it_until_it_is_accepted(tmp_path, one_file):
     in_cents = [

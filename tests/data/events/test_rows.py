@@ -4,10 +4,12 @@ import datetime as dt
 import math
 import zoneinfo
 
+import pyarrow as pa
 import pytest
 
 from mlcore.data.columns.declared import MOMENT
 from mlcore.data.events import building
+from mlcore.data.events.index import keys_of
 from mlcore.data.events.lookup import HistoryLookup
 from mlcore.data.events.needs import Span
 from mlcore.data.events.rows import EventRows, Look, rows_on
@@ -192,6 +194,13 @@ def test_an_earlier_rows_outcome_counts_once_it_has_closed(tmp_path, timed):
             ]
             labels = [(at, any(at <= other < at + 3 * DAY for other in own)) for at in starts]
         assert_holds(row, history([{"at": at, "returns": label} for at, label in labels], "rate", rate, cutoff))
+
+
+def test_keys_of_any_length_are_told_apart():
+    keys = ["a", "a\0", "ab", "é", *("x" * size + end for size in (7, 8, 15, 16, 40) for end in "yz")]
+    hashes = keys_of(pa.table({"key": ["skipped", *keys, *keys[::-1]]}).slice(1), ["key"]).tolist()
+    assert len(set(hashes)) == len(keys)
+    assert hashes == hashes[::-1]
 
 
 def test_keys_that_are_written_differently_are_refused(tmp_path):
