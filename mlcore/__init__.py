@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from mlcore.errors import ConfigError, DataError, MlcoreError
 
 if TYPE_CHECKING:
-    from mlcore.api import predict, run, versions
+    from mlcore.api import load_model, predict, run, versions
     from mlcore.config import load_config
     from mlcore.records.run import RunResult
 
 _HOMES = {
+    "load_model": "mlcore.api",
     "predict": "mlcore.api",
     "run": "mlcore.api",
     "versions": "mlcore.api",
@@ -25,4 +26,14 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 
-__all__ = ["ConfigError", "DataError", "MlcoreError", "RunResult", "load_config", "predict", "run", "versions"]
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "MlcoreError",
+    "RunResult",
+    "load_config",
+    "load_model",
+    "predict",
+    "run",
+    "versions",
+]

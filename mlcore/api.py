@@ -2,7 +2,7 @@
 
 import datetime as dt
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlcore.config import Pipeline, load_config
 from mlcore.pipeline.commands.versions import describe_version
@@ -10,7 +10,11 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_night
 from mlcore.records.run import RunResult
 from mlcore.registry.log import Registry
+from mlcore.serving.model_choice import choose_model
 from mlcore.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlcore.serving.batch.unsaved import LoadedModel
 
 
 def run(
@@ -26,9 +30,15 @@ def run(
 
 def predict(config: Pipeline | str | os.PathLike[str], rows: Any, version: int | None = None) -> Any:
     """A pandas DataFrame or an Arrow table, as `rows` is, with what `mlcore predict` gives. Default: the live model."""
-    from mlcore.serving.batch.unsaved import predict_table
+    return load_model(config, version).predict(rows)
 
-    return predict_table(_settings(config), rows, version)
+
+def load_model(config: Pipeline | str | os.PathLike[str], version: int | None = None) -> "LoadedModel":
+    """A version, by default the live one, that stays loaded between calls of its `predict(rows)`."""
+    from mlcore.serving.batch.unsaved import LoadedModel
+
+    settings = _settings(config)
+    return LoadedModel(settings, choose_model(settings, version))
 
 
 def versions(config: Pipeline | str | os.PathLike[str]) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 import datetime as dt
 import uuid
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,9 +16,10 @@ from mlcore.data.ingest.split_rules import split_rule
 from mlcore.data.ingest.splits import Splits
 from mlcore.records.data import ParsedPartition, Shard
 from mlcore.records.model import InputSpec, LabelSpec, ModelSpec
+from mlcore.serving.batch.filling import Filling
 from mlcore.serving.batch.forecasts import predict_steps
 from mlcore.serving.batch.inputs import find_input
-from mlcore.serving.batch.job import Job
+from mlcore.serving.batch.job import Job, input_settings
 from mlcore.serving.batch.shards import Shard as PredictShard
 from mlcore.storage.workspace import Workspace
 
@@ -111,7 +111,9 @@ def last_value_forecast(folder, rows, files=1, shard=None, zoned=False, **change
     def predict(table):
         return {"prediction": lists(table, "sales")[:, -1:, None].repeat(windowing.horizon, axis=1).astype(np.float32)}
 
-    with mock.patch("mlcore.serving.predictor.load_model", return_value=SimpleNamespace(predict=predict)):
-        job = Job(parsed.config, find_input(str(inputs)), PredictShard.parse(shard), parsed.home, spec)
-        schema, tables = predict_steps(job)
-        return pa.concat_tables([schema.empty_table(), *tables]).to_pandas().astype({"time": str})
+    model = SimpleNamespace(spec=spec, predictor=SimpleNamespace(predict=predict), known_values={})
+    filling = Filling(input_settings(parsed.config, spec))
+    schema, tables = predict_steps(
+        Job(parsed.config, find_input(str(inputs)), PredictShard.parse(shard), model, filling)
+    )
+    return pa.concat_tables([schema.empty_table(), *tables]).to_pandas().astype({"time": str})

@@ -66,4 +66,4 @@ def _chosen(config: Pipeline, version: int | None, checkpoint: int | None) -> Ch
         raise ConfigError("Give either a version or a checkpoint, but not both.")
     run = latest_run(config, done="train")
     model = export_checkpoint(run, checkpoint).files / "model"
-    return ChosenModel(model, checkpoint=checkpoint, settings=as_found_today(run.config, config))
+    return ChosenModel(model, checkpoint=checkpoint, settings=as_found_today(run.config, config), run=run.folder)

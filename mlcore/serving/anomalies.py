@@ -4,21 +4,19 @@ A batch may be any subset, such as one shop or the largest orders. So no change 
 what nearly all of its rows show and next to none of the training rows did.
 """
 
-import functools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from mlcore.data.columns.category.spellings import KnownValues, known_values
+from mlcore.data.columns.category.spellings import KnownValues
 from mlcore.data.columns.text.values import count_longer
 from mlcore.data.ingest.pieces import flat_values
 from mlcore.errors import DataError
 from mlcore.records.model import STAND_INS, InputProfile, InputSpec, ModelSpec
-from mlcore.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +47,9 @@ class ColumnCounts:
 class InputCheck:
     """Is given the tables of one batch of rows, and then gives a verdict on them all."""
 
-    def __init__(self, spec: ModelSpec, model: Location) -> None:
+    def __init__(self, spec: ModelSpec, known: Mapping[str, KnownValues]) -> None:
         self._inputs = [(each, each.profile) for each in spec.inputs if each.profile]
-        self._assets = model / "assets"
+        self._known = known
         self.counts: dict[str, ColumnCounts] = defaultdict(ColumnCounts)
         self._anomalies: list[str] = []
 
@@ -63,7 +61,7 @@ class InputCheck:
         for spec, profile in self._inputs:
             self.counts[spec.name].add(self._counted(spec, profile, table[spec.name]))
 
-    def conclude(self, on_anomaly: str) -> None:
+    def conclude(self, on_anomaly: str, cure: str) -> None:
         """Logs what is unusual. Raises if a column looks broken, unless `on_anomaly` is `warn`."""
         broken = list(self._anomalies)
         for spec, profile in self._inputs:
@@ -74,17 +72,10 @@ class InputCheck:
                 else:
                     log.warning("predict: %s", text)
         if broken and on_anomaly == "stop":
-            raise DataError(
-                f"{' '.join(broken)} Nothing was written. Repair the input, or if these rows are right, score them "
-                "with `predict.on_anomaly: warn`."
-            )
+            found = " ".join(broken)
+            raise DataError(f"{found} Nothing was written. Repair the input, or if these rows are right, {cure}.")
         for text in broken:
             log.warning("predict: %s", text)
-
-    @functools.cached_property
-    def _known(self) -> dict[str, KnownValues]:
-        listed = {spec.name: known_values(profile, self._assets) for spec, profile in self._inputs}
-        return {name: KnownValues(values) for name, values in listed.items() if values}
 
     def _counted(self, spec: InputSpec, profile: InputProfile, column: pa.ChunkedArray) -> ColumnCounts:
         values = flat_values(column)

@@ -11,7 +11,6 @@ from mlcore.config import Pipeline
 from mlcore.data.writers import check_writable_format, write_tables
 from mlcore.errors import ConfigError
 from mlcore.records.base import Record
-from mlcore.records.model import SPEC_FILE, ModelSpec
 from mlcore.serving.batch.filling import filling_for
 from mlcore.serving.batch.forecasts import predict_steps
 from mlcore.serving.batch.inputs import find_input, list_bad_rows
@@ -19,7 +18,7 @@ from mlcore.serving.batch.job import Job, input_settings
 from mlcore.serving.batch.rows import predict_rows
 from mlcore.serving.batch.shards import Shard
 from mlcore.serving.model_choice import ChosenModel, choose_model
-from mlcore.storage import locate_given
+from mlcore.storage import Location, locate_given
 
 
 class Predicted(Record):
@@ -56,10 +55,21 @@ def predict_file(
     if any(Path(file.url).resolve() == Path(target.url).resolve() for file in files):
         raise ConfigError(f"The output {target} is also an input. Write it somewhere else.")
     model = model or choose_model(config)
-    spec = ModelSpec.read(model.location / SPEC_FILE)
-    filling = filling_for(model.settings or config, files, input_settings(config, spec), day)
-    job = Job(config, files, part, model.location, spec, filling)
-    schema, scored = predict_steps(job) if job.spec.windowing else predict_rows(job)
+    filling = filling_for(model.settings or config, files, input_settings(config, model.spec), day)
+    job = Job(config, files, part, model, filling)
+    return write_scores(job, *scores_of(job), target, keep_formulas)
+
+
+def scores_of(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """The output's schema and its batches."""
+    if job.spec.windowing and job.config.predict.reasons:
+        raise ConfigError("predict.reasons: a forecast has none, since it comes from a series and no row. Remove it.")
+    return predict_steps(job) if job.spec.windowing else predict_rows(job)
+
+
+def write_scores(
+    job: Job, schema: pa.Schema, scored: Iterator[pa.Table], target: Location, keep_formulas: bool = False
+) -> Predicted:
     rows = 0
 
     def tables() -> Iterator[pa.Table]:
@@ -68,7 +78,7 @@ def predict_file(
             rows += table.num_rows
             yield table
         # The output appears only once this has ended.
-        job.check.conclude(config.predict.on_anomaly)
+        job.check.conclude(job.config.predict.on_anomaly, job.cure)
         list_bad_rows(job.bad_rows, target)
 
     neutralised = write_tables(target, schema, tables(), keep_formulas)
@@ -76,8 +86,8 @@ def predict_file(
         output=target.url,
         rows=rows,
         bad_rows=len(job.bad_rows),
-        version=model.version,
-        checkpoint=model.checkpoint,
-        model_path=model.location.url,
+        version=job.model.version,
+        checkpoint=job.model.checkpoint,
+        model_path=job.model.location.url,
         neutralised_cells=neutralised,
     )

@@ -49,9 +49,7 @@ def _tables(job: Job) -> Iterator[pa.Table]:
             origins, is_wanted = _last_labelled(timeline), is_wanted & bool(share)
             _check_future(timeline, origins, spec)
             if served is None:
-                from mlcore.serving.predictor import load_model
-
-                served = load_model(job.model)
+                served = job.model.predictor
                 none = np.zeros((0, *spec.label.shape, len(spec.label.quantiles)), np.float32)
                 columns = _forecast_columns(spec.label, {"prediction": none.sum(axis=3), "quantiles": none})
                 yield _as_rows(history, timeline, origins[:0], columns)

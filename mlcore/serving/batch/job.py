@@ -1,6 +1,11 @@
 """One batch prediction: its input and its model, and what it finds in the rows on its way."""
 
-from collections.abc import Iterable
+import datetime as dt
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import Column
@@ -12,23 +17,28 @@ from mlcore.records.model import ModelSpec
 from mlcore.serving.anomalies import InputCheck
 from mlcore.serving.batch.filling import Filling
 from mlcore.serving.batch.shards import Shard
-from mlcore.storage import Location
+from mlcore.serving.model_choice import ChosenModel
 
 
+@dataclass
 class Job:
-    def __init__(
-        self,
-        config: Pipeline,
-        files: list[SourceFile],
-        shard: Shard,
-        model: Location,
-        spec: ModelSpec,
-        filling: Filling | None = None,
-    ) -> None:
-        self.config, self.files, self.shard, self.model, self.spec = config, files, shard, model, spec
-        self.filling = filling or Filling(input_settings(config, spec))
-        self.settings = self.filling.settings
-        self.check = InputCheck(spec, model)
+    config: Pipeline
+    files: list[SourceFile]
+    shard: Shard
+    model: ChosenModel
+    filling: Filling
+    only_day: dt.date | None = None
+    """The rows of other days are passed over."""
+    key: Sequence[str] | None = None
+    """The only columns of the input that the output keeps. Default: all."""
+    cure: str = "score them with `predict.on_anomaly: warn`"
+    """What to do about rows that look broken and are right."""
+    on_outputs: Callable[[Sequence[pa.Array], Mapping[str, np.ndarray]], None] = lambda kept, outputs: None
+    """Is told each batch's kept columns, and all that the model returned for it."""
+
+    def __post_init__(self) -> None:
+        self.spec, self.settings = self.model.spec, self.filling.settings
+        self.check = InputCheck(self.spec, self.model.known_values)
         self.bad_rows: list[BadRow] = []
 
     def set_aside(self, rows: Iterable[BadRow]) -> None:

@@ -4,26 +4,28 @@ import atexit
 import contextvars
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from mlcore.config import Pipeline
+from mlcore.data.ingest.split_rules import on_days
+from mlcore.data.readers.names import match_columns, named_columns
 from mlcore.data.readers.reading import pieces_of, read_piece
 from mlcore.data.readers.rows import BadRow
-from mlcore.records.model import LabelSpec
+from mlcore.errors import DataError
 from mlcore.serving.anomalies import ColumnCounts
 from mlcore.serving.batch.filling import Filling
 from mlcore.serving.batch.inputs import conformed, source_schema
 from mlcore.serving.batch.job import Job
 from mlcore.serving.batch.shards import Portion, Shard
+from mlcore.serving.model_choice import ChosenModel
+from mlcore.serving.reasons import reason_types
 from mlcore.storage import locate
 from mlcore.tasks import task_of
-
-if TYPE_CHECKING:
-    from mlcore.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -32,41 +34,54 @@ T = TypeVar("T")
 def predict_rows(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """The output's schema and its batches."""
     kept = source_schema(job.files, job.settings)
-    written = _with_predictions(kept, job.spec.label)
+    if job.key is not None:
+        places = match_columns(job.key, kept.names, job.files[0])
+        if absent := [name for name in job.key if name not in places]:
+            raise DataError(f"{job.files[0].url} has no column {absent[0]!r}. Add it, or correct `predict.key`.")
+        kept = pa.schema([kept[places[name]].with_name(name) for name in job.key])
+    written = with_added(kept, task_of(job.spec.label).column_types | reason_types(job.config.predict.reasons))
     portions = job.shard.portions([each for file in job.files for each in pieces_of(file, job.settings)], job.settings)
     if job.config.beam.args:
         return written, _on_beam(job, kept, written, portions)
-    return written, _ahead(_scored(job, kept, written, portions, _load(job.model.url)))
+    _ = job.model.predictor  # TensorFlow is imported in this thread.
+    return written, _ahead(_scored(job, kept, written, portions))
 
 
-def _scored(
-    job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Portion], model: "Predictor"
-) -> Iterator[pa.Table]:
+def _scored(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Portion]) -> Iterator[pa.Table]:
+    task, reasons = task_of(job.spec.label), job.config.predict.reasons
     for portion in portions:
         position = 0
         for batch in _ahead(read_piece(portion.piece, job.settings, job.filling.day)):
             assert batch.source is not None
             job.set_aside(batch.bad if portion.first <= position < portion.stop else [])
-            count = batch.table.num_rows
+            table, source = batch.table, batch.source
+            if job.only_day:
+                is_due = pa.array(on_days(table, [(job.only_day, job.only_day)]))
+                table, source = table.filter(is_due), source.filter(is_due)
+            count = table.num_rows
             first, stop = max(portion.first - position, 0), int(min(portion.stop - position, count))
             if first < stop:
-                inputs = job.filling.filled(batch.table)
+                inputs = job.filling.filled(table)
                 job.check.add(inputs[first:stop])
                 # Always the whole batch: the last digits of a result can depend on the size of its batch.
-                added = task_of(job.spec.label).columns(model.predict(inputs))
-                yield pa.table([*conformed(batch.source, kept), *added], schema=written)[first:stop]
+                outputs = job.model.predictor.predict(inputs)
+                added = task.columns(outputs)
+                added += job.model.explainer.columns(inputs, outputs[task.main_output], reasons) if reasons else []
+                source = pa.table(named_columns(job.key, source, portion.piece.file)) if job.key else source
+                own = conformed(source, kept)
+                job.on_outputs(own, outputs)
+                yield pa.table([*own, *added], schema=written)[first:stop]
             position += count
             if position >= portion.stop:
                 break
 
 
-def _load(url: str) -> "Predictor":
-    from mlcore.serving.predictor import load_model
+@functools.lru_cache(maxsize=1)
+def _load_once(model: ChosenModel) -> ChosenModel:
+    """Each of a worker's tasks gets a copy, and the first copy keeps what it has loaded."""
+    return model
 
-    return load_model(locate(url))
 
-
-_load_once = functools.lru_cache(maxsize=1)(_load)
 # A model that outlives the TensorFlow module prints tracebacks as it is freed.
 atexit.register(_load_once.cache_clear)
 
@@ -76,7 +91,7 @@ def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Porti
     from mlcore.data.beam import run_each, scratch
 
     args = job.config.beam.args
-    score = functools.partial(_score_part, job.config, job.model.url, job.filling, kept, written)
+    score = functools.partial(_score_part, job.config, replace(job.model), job.filling, kept, written)
     with scratch(args) as folder:
         parts = [folder / f"{number}.arrow" for number in range(len(portions))]
         tasks = [(portion, part.url) for portion, part in zip(portions, parts, strict=True)]
@@ -89,13 +104,18 @@ def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Porti
 
 
 def _score_part(
-    config: Pipeline, url: str, filling: Filling, kept: pa.Schema, written: pa.Schema, task: tuple[Portion, str]
+    config: Pipeline,
+    model: ChosenModel,
+    filling: Filling,
+    kept: pa.Schema,
+    written: pa.Schema,
+    task: tuple[Portion, str],
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Returns the rows that were set aside, and the counts of the input check."""
-    portion, part, model = task[0], locate(task[1]), _load_once(url)
-    job = Job(config, [portion.piece.file], Shard.parse(None), locate(url), model.spec, filling)
+    portion, part = task[0], locate(task[1])
+    job = Job(config, [portion.piece.file], Shard.parse(None), _load_once(model), filling)
     with part.parent.staged() as folder, pa.ipc.new_stream(str(folder / part.name), written) as writer:
-        for table in _scored(job, kept, written, [portion], model):
+        for table in _scored(job, kept, written, [portion]):
             writer.write_table(table)
     return [row.model_dump() for row in job.bad_rows], {name: vars(each) for name, each in job.check.counts.items()}
 
@@ -112,8 +132,8 @@ def _ahead(items: Iterable[T]) -> Iterator[T]:
             yield item
 
 
-def _with_predictions(kept: pa.Schema, label: LabelSpec) -> pa.Schema:
-    added = task_of(label).column_types
+def with_added(kept: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.Schema:
+    """A kept column gives way to an added one of its name."""
     fields = []
     for field in kept:
         name = field.name

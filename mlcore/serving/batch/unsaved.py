@@ -20,9 +20,8 @@ from mlcore.data.sources.databases.database import Query
 from mlcore.data.sources.query import save_rows
 from mlcore.data.sources.spool import spooled
 from mlcore.errors import ConfigError, DataError
-from mlcore.records.model import SPEC_FILE, ModelSpec
 from mlcore.serving.batch import Predicted, predict_file
-from mlcore.serving.model_choice import ChosenModel, choose_model
+from mlcore.serving.model_choice import ChosenModel
 
 
 def predict_query(
@@ -30,21 +29,33 @@ def predict_query(
 ) -> Predicted:
     with _scratch_file("the query's result") as file:
         save_rows(database_of(config), Query.on(query, date, config.data.where), file)
-        return predict_file(_local(config), file, output, model, keep_formulas=keep_formulas, day=date)
+        return predict_file(local(config), file, output, model, keep_formulas=keep_formulas, day=date)
 
 
-def predict_table(config: Pipeline, rows: Any, version: int | None) -> Any:
+class LoadedModel:
+    """One version, which stays loaded whatever goes live or is removed afterwards."""
+
+    def __init__(self, config: Pipeline, model: ChosenModel) -> None:
+        self._config, self._model, self.version = config, model, model.version
+        _ = model.spec, model.predictor, model.known_values
+
+    def predict(self, rows: Any, reasons: int | None = None) -> Any:
+        """A pandas DataFrame or an Arrow table, as `rows` is, with what `mlcore predict` gives."""
+        changes = {} if reasons is None else {"predict.reasons": reasons}
+        return _predict_table(with_overrides(self._config, changes), rows, self._model)
+
+
+def _predict_table(config: Pipeline, rows: Any, model: ChosenModel) -> Any:
     if not isinstance(rows, pd.DataFrame | pa.Table):
         raise ConfigError(f"rows: expected a pandas DataFrame or an Arrow table, found {type(rows).__name__}.")
-    model = choose_model(config, version)
     given = rows if isinstance(rows, pa.Table) else table_of(_with_named_index(rows))
     with _scratch_file("`rows`") as file:
         with spooled(given.slice(start, BATCH_ROWS) for start in range(0, len(given) or 1, BATCH_ROWS)) as spool:
             spool.write(file)
         # A row that was set aside would shift every prediction after it.
-        strict = with_overrides(_local(config), {"data.max_bad_rows": 0})
+        strict = with_overrides(local(config), {"data.max_bad_rows": 0})
         scored = pq.read_table(predict_file(strict, file, file.with_name("scored.parquet"), model).output)
-    if ModelSpec.read(model.location / SPEC_FILE).windowing:
+    if model.spec.windowing:
         return scored if isinstance(rows, pa.Table) else scored.to_pandas()
     kept, added = scored.column_names[: given.num_columns], scored.column_names[given.num_columns :]
     if isinstance(rows, pa.Table):
@@ -53,7 +64,7 @@ def predict_table(config: Pipeline, rows: Any, version: int | None) -> Any:
     return rows.rename(columns=renamed).assign(**{name: scored[name].to_numpy() for name in added})
 
 
-def _local(config: Pipeline) -> Pipeline:
+def local(config: Pipeline) -> Pipeline:
     """The rows are in no folder, so an image's relative path starts at the current one."""
     here = {"folder": str(Path.cwd())}
     images = {name: each for name, each in config.features.items() if each.type == "image" and not each.folder}
