@@ -8,6 +8,8 @@ import numpy as np
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.scored import Scored
 
+_MOST_COUNTS = 1_000_000
+
 
 def compute_metrics(scored: Scored) -> dict[str, float | None]:
     """The task's metrics and the user's own. One that is undefined or not finite is None."""
@@ -24,13 +26,13 @@ def metric_value(scored: Scored, name: str) -> float | None:
     if not len(scored) or not scored.finite.all():
         return None
     if name in scored.extra:
-        arrays = (scored.targets, scored.task.predictions(scored), scored.row_weights)
+        arrays = (*scored.task.for_user_metric(scored), scored.row_weights)
         # Copies, because a function that sorts or clips in place would change every later metric.
         value = scored.extra[name](*(each.copy() for each in arrays))
         return float(value) if value is not None and math.isfinite(value) else None
     metric = scored.task.metrics[name]
     terms = terms_of(metric, scored)
-    edges = exact_edges(terms[0][terms[1]]) if metric.by_score else None
+    edges = exact_edges(terms[0][terms[1]], math.prod(scored.label.shape)) if metric.by_score else None
     return value_of(metric, totals(terms, scored.row_weights, edges))
 
 
@@ -45,9 +47,14 @@ def value_of(metric: Metric, sums: Sequence[np.ndarray]) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def exact_edges(positive_scores: np.ndarray) -> np.ndarray:
-    """Lower edges that give each of these scores a range to itself. Negative rows between two need no order."""
-    return np.unique(np.concatenate([positive_scores, np.nextafter(positive_scores, np.inf), [-np.inf]]))
+def exact_edges(positive_scores: np.ndarray, labels: int) -> np.ndarray:
+    """Lower edges that give each of these scores a range to itself. Negative rows between two need no order.
+
+    Each of several labels has counts for all ranges, so where those would be too many, neighbouring scores share one.
+    """
+    scores = np.unique(positive_scores)
+    scores = scores[:: len(scores) * (labels - 1) // _MOST_COUNTS + 1]
+    return np.unique(np.concatenate([scores, np.nextafter(scores, np.inf), [-np.inf]]))
 
 
 def totals(terms: Sequence[np.ndarray], weights: np.ndarray, edges: np.ndarray | None) -> list[np.ndarray]:

@@ -42,8 +42,7 @@ def score_candidate(
         scored = score_table(model, table, config.weight, extra)
         parts.append(replace(scored, statistical=statistical_baseline(table, model.spec)))
         kept.append(pa.table({name: table[source] for name, source in sources.items() if source in table.column_names}))
-        if scored.task.classifies:
-            classes.update({each["values"]: each["counts"] for each in table[TARGET].value_counts().to_pylist()})
+        classes.update(scored.task.label_counts(table[TARGET]))
     candidate, joined = join_parts(parts), pa.concat_tables(kept)
     columns = dict(zip(joined.column_names, joined.columns, strict=True))
     blocks = columns.pop(BLOCK).to_numpy() if BLOCK in columns else None

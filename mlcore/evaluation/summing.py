@@ -106,7 +106,7 @@ class Survey:
             name: gate.Earlier(version, own, unseen, scored, shared, failure.value if failure else "")
             for name, version, (unseen, scored, shared), failure in found_of_each
         }
-        bins = {key: ScoreBins.of(*(each.columns[0] for each in samples)) for key, samples in found["scores"].items()}
+        bins = {key: ScoreBins.of(task, *(each.columns[0] for each in kept)) for key, kept in found["scores"].items()}
         return Summing(split, names, earlier, bins, np.array(sorted(found["blocks"] or ())), notes)
 
 

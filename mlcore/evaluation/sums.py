@@ -15,7 +15,7 @@ from mlcore.tasks import Task
 from mlcore.tasks.metric import Direction
 from mlcore.tasks.scored import Scored
 
-_BINS_PER_CLASS = 64
+_BINS_PER_CLASS, _BINS_OF_ALL_LABELS = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,12 @@ class ScoreBins:
     """For the metric's value, which is exact if the sample has every positive row."""
 
     @classmethod
-    def of(cls, positive: np.ndarray, negative: np.ndarray) -> Self:
+    def of(cls, task: Task, positive: np.ndarray, negative: np.ndarray) -> Self:
         """From a sample of each class's scores. Each brings its own edges, or a rare one would fall in a single bin."""
-        edges = [np.sort(each)[:: math.ceil(len(each) / _BINS_PER_CLASS) or 1] for each in (positive, negative)]
-        return cls(np.unique(np.concatenate([*edges, [-np.inf]])), exact_edges(positive))
+        labels = math.prod(task.label.shape)
+        bins = min(_BINS_PER_CLASS, _BINS_OF_ALL_LABELS / labels)
+        edges = [np.sort(each)[:: math.ceil(len(each) / bins) or 1] for each in (positive, negative)]
+        return cls(np.unique(np.concatenate([*edges, [-np.inf]])), exact_edges(positive, labels))
 
 
 def scores_by_class(scored: Scored, metrics: Collection[str]) -> list[np.ndarray]:
@@ -119,7 +121,7 @@ class Pair(_Sums):
     @classmethod
     def of_rows(cls, models: Sequence[Scored], metrics: Collection[str], blocks: np.ndarray | None = None) -> Self:
         """Where there is only one piece. Rows that share a value of `blocks` are resampled together."""
-        bins = [ScoreBins.of(*scores) if (scores := scores_by_class(each, metrics)) else None for each in models]
+        bins = [ScoreBins.of(it.task, *scores) if (scores := scores_by_class(it, metrics)) else None for it in models]
         if blocks is None:
             return cls.of(models, bins, bootstrap.groups_of_rows(len(models[0])), metrics)
         return cls.of(models, bins, bootstrap.groups_of_blocks(blocks, np.unique(blocks)), metrics)

@@ -24,7 +24,7 @@ def threshold_for(config: Pipeline, rule: SplitRule, score: Callable[[SplitName]
     """The threshold to export. `score` gives the model's scores on a split, and is called only if they are needed."""
     if isinstance(config.threshold, float):
         return config.threshold
-    if "threshold" not in task_class(config.task).settings:
+    if not (config.classifies and "threshold" in task_class(config.task).settings):
         return DEFAULT_THRESHOLD
     scored = score("eval" if rule.has_eval else "train")
     if config.threshold is None and rule.has_eval and not _has_positives(scored):
@@ -39,6 +39,8 @@ def fit_threshold(scored: Scored, setting: Setting) -> float:
     """
     if isinstance(setting, float):
         return setting
+    if not scored.classifies:
+        return DEFAULT_THRESHOLD
     if setting and not _has_positives(scored):
         raise DataError(
             "`threshold` names a target, and the eval split has no positive row to fit it on. "

@@ -47,8 +47,6 @@ class Task(ABC):
 
     label: LabelSpec
 
-    label_type: ClassVar[str]
-    """The column type as which the label is read."""
     metrics: ClassVar[Mapping[str, Metric]]
     loss_metric: ClassVar[str]
     """Defined on any rows, and better when lower. It is compared where the gate's own metric is undefined."""
@@ -68,6 +66,11 @@ class Task(ABC):
     """How much a student softens its teacher's probabilities."""
 
     # Settings and labels
+
+    @classmethod
+    def label_type(cls, config: Pipeline) -> str:
+        """The column type as which the label is read."""
+        return "number"
 
     @classmethod
     def check(cls, config: Pipeline) -> None:
@@ -161,9 +164,9 @@ class Task(ABC):
     def tree_targets(self, targets: np.ndarray) -> np.ndarray:
         """[rows, boosters], with NaN for what is unknown."""
 
-    @abstractmethod
     def blend_terms(self, scored: Scored) -> np.ndarray:
         """All that `blend_losses` needs of a model's outputs, in a form that averages as they do."""
+        return scored.outputs.astype(np.float64)
 
     @abstractmethod
     def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
@@ -213,9 +216,9 @@ class Task(ABC):
     def condensed(self, scored: Scored) -> Scored:
         return scored
 
-    def predictions(self, scored: Scored) -> np.ndarray:
-        """What a metric of the user's own gets."""
-        return scored.outputs
+    def for_user_metric(self, scored: Scored) -> tuple[np.ndarray, np.ndarray]:
+        """The targets and the predictions that a metric of the user's own gets."""
+        return scored.targets, scored.outputs
 
     def class_rows(self, scored: Scored) -> np.ndarray | None:
         """The rows of each class, if a comparison needs enough of every one."""
@@ -224,6 +227,10 @@ class Task(ABC):
     def mismatch(self, earlier: LabelSpec) -> str | None:
         """Why an earlier model of this task and label predicts something else, if it does."""
         return None
+
+    def label_counts(self, column: pa.ChunkedArray) -> Counter[str]:
+        """How often a target column holds each class, as the files spell it."""
+        return Counter()
 
     def new_label_notes(self, counts: Counter[str]) -> list[str]:
         """On the test split's classes that training never saw. Raises a DataError if they show bad data."""

@@ -73,6 +73,7 @@ def _recall_terms(scored: Scored) -> list[np.ndarray]:
 
 class Binary(Classification):
     settings = ("positive_label", "threshold")
+    most_new_share = 0
     metrics = {
         "auc": Metric("max", _scores, auc, by_score=True, tolerance=0.005, needs_both_classes=True, ties_trivial=True),
         "pr_auc": Metric(
@@ -166,8 +167,8 @@ class Binary(Classification):
         outputs = np.broadcast_to(self.label.shares, scored.outputs.shape)
         return "a constant prediction", replace(scored, outputs=outputs, threshold=0.5, extra={})
 
-    def predictions(self, scored: Scored) -> np.ndarray:
-        return scored.outputs[:, 1]
+    def for_user_metric(self, scored: Scored) -> tuple[np.ndarray, np.ndarray]:
+        return scored.targets, scored.outputs[:, 1]
 
     def class_rows(self, scored: Scored) -> np.ndarray:
         return np.array([np.count_nonzero(scored.targets == side) for side in (0, 1)])
@@ -178,9 +179,6 @@ class Binary(Classification):
 
     def spells_a_class(self, value: str) -> bool:
         return self.spelling(value) in map(self.spelling, self.label.classes)
-
-    def allows_new(self, share: float) -> bool:
-        return False
 
     def plots(self, candidate: Scored, baseline: Scored | None, outcomes: Counter[Any]) -> Curves:
         curves = {"candidate": _curves(candidate), "baseline": None if baseline is None else _curves(baseline)}

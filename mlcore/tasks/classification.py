@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
@@ -19,6 +19,8 @@ from mlcore.tasks.scored import Scored
 MAX_CLASSES = 10_000
 # What float32 can tell from 0 beside 1. It keeps one confident mistake from making the log loss infinite.
 SMALLEST_PROBABILITY = 1e-7
+MOST_NEW_SHARE = 0.5
+"""Up to this share of the test split, classes that training never saw are the model's mistakes, and not bad data."""
 SURE = 0.95
 """From this probability on, the monitor takes a model to be sure."""
 FEWEST_MONITORED_ROWS = 20
@@ -27,10 +29,10 @@ _PLOTTED_CLASSES = 12
 
 
 class Classification(Task):
-    label_type = "category"
     loss_metric = "log_loss"
     main_output = "probabilities"
     classifies = True
+    most_new_share: ClassVar[float] = MOST_NEW_SHARE
 
     @classmethod
     @abstractmethod
@@ -44,6 +46,10 @@ class Classification(Task):
     @abstractmethod
     def choice(self, outputs: tf.Tensor, threshold: float) -> tuple[tf.Tensor, tf.Tensor]:
         """The predicted class, and the probability that is served with it."""
+
+    @classmethod
+    def label_type(cls, config: Pipeline) -> str:
+        return "category"
 
     @classmethod
     def check(cls, config: Pipeline) -> None:
@@ -112,23 +118,12 @@ class Classification(Task):
         """Whether a text that is not among the classes spells one of them."""
         return False
 
-    def allows_new(self, share: float) -> bool:
-        """Whether this share of new classes in the test split counts as the model's mistakes, and not as bad data."""
-        return share <= 0.5
+    def label_counts(self, column: pa.ChunkedArray) -> Counter[str]:
+        return value_counts(column)
 
     def new_label_notes(self, counts: Counter[str]) -> list[str]:
-        label, classes = self.label, set(self.label.classes)
-        new = [value for value, _ in counts.most_common() if value not in classes and not self.spells_a_class(value)]
-        if not new:
-            return []
-        rows = sum(counts[value] for value in new)
-        text = (
-            f"The {label.task} label {label.names[0]!r} has values in {rows:,} of {counts.total():,} test rows that "
-            f"training never saw: {listed(new)}."
-        )
-        if not self.allows_new(rows / counts.total()):
-            raise DataError(f"{text} Training saw {listed(label.classes)}. Spell the labels alike in all files.")
-        return [f"{text} They count as mistakes."]
+        new = [value for value in counts.keys() - set(self.label.classes) if not self.spells_a_class(value)]
+        return new_class_notes(self.label, counts, new, self.most_new_share, "test rows")
 
     def outcomes(self, scored: Scored) -> Counter[Any]:
         """The rows with each true and predicted class."""
@@ -138,6 +133,24 @@ class Classification(Task):
 
     def plots(self, candidate: Scored, baseline: Scored | None, outcomes: Counter[Any]) -> Curves:
         return Curves(confusion=_confusion(self.label.classes, outcomes))
+
+
+def value_counts(values: pa.Array | pa.ChunkedArray) -> Counter[str]:
+    return Counter({each["values"]: each["counts"] for each in values.value_counts().to_pylist()})
+
+
+def new_class_notes(label: LabelSpec, counts: Counter[str], new: Iterable[str], most: float, counted: str) -> list[str]:
+    """On the `new` ones among the counted classes. Raises a DataError if they have more than the share `most`."""
+    if not (names := sorted(new, key=lambda value: (-counts[value], value))):
+        return []
+    count = sum(counts[value] for value in names)
+    text = (
+        f"The {label.task} label {label.names[0]!r} has values in {count:,} of {counts.total():,} {counted} that "
+        f"training never saw: {listed(names)}."
+    )
+    if count > most * counts.total():
+        raise DataError(f"{text} Training saw {listed(label.classes)}. Spell the labels alike in all files.")
+    return [f"{text} They count as mistakes."]
 
 
 def log_loss_terms(scored: Scored) -> list[np.ndarray]:

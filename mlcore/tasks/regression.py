@@ -54,7 +54,6 @@ class Regression(Task):
     """The raw outputs are the labels' point predictions and then, label by label, the z-scores of its quantiles."""
 
     settings: ClassVar[tuple[str, ...]] = ("quantiles", "train.loss")
-    label_type = "number"
     loss_metric = "rmse"
     estimates_values = True
     metrics = {

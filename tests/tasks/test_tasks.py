@@ -107,7 +107,7 @@ def test_a_marker_that_may_be_a_class_stays_one(task, settings, missing, classes
 
 @pytest.mark.parametrize("setting", [{"positive_label": "a"}, {"threshold": 0.3}])
 def test_a_setting_of_another_task_is_refused(setting):
-    with pytest.raises(ValueError, match=f"{next(iter(setting))}: only a binary task has it"):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))}: only a binary .*task has it"):
         settings_of("multiclass", **setting)
 
 

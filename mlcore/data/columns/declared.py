@@ -19,7 +19,7 @@ SLICE = "__mlcore_slice_"
 BUCKET = "__mlcore_bucket"
 """float64 in [0, 1): the frozen hash of the split key. Present only where the split is by hash."""
 TARGET = "__mlcore_target"
-"""What an example should predict: text for a classifier, else a fixed-size list of float64, or float32 if derived."""
+"""What an example should predict: a class, a list of tags, or a fixed-size list of float64 (float32 if derived)."""
 NAIVE = "__mlcore_naive"
 """A forecast example's seasonal naive forecast, shaped like TARGET."""
 SCALE = "__mlcore_scale"
@@ -76,8 +76,9 @@ def columns_of(config: Pipeline) -> list[Column]:
         *((name, "category") for name in task.key_columns(config)),
         *((name, "category") for name in config.gate.slices),
     ]
+    labels = [] if config.derives_label else config.label
     wanted = [
-        *(Column(name=name, type=task.label_type, role="label") for name in config.label if not config.derives_label),
+        *(Column(name=name, type=task.label_type(config), role="label") for name in labels),
         *(Column.of(name, feature) for name, feature in config.features.items()),
         *(Column.of(name, feature, "other") for name, feature in (config.label_inputs or {}).items()),
         *(Column(name=name, type=kind, role="other") for name, kind in others if name),

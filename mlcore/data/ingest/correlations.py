@@ -43,8 +43,8 @@ def value_signals(column: Column, values: pa.Array) -> list[Signal]:
 
 def paired_columns(columns: list[Column]) -> set[str]:
     """The columns worth a signal. A few are enough to expose a label, however wide the table is."""
-    labels = [column for column in columns if column.role == "label"][:_VALUES_PAIRED]
     single = [column for column in columns if not column.shape and column.type != "tags"]
+    labels = [column for column in single if column.role == "label"][:_VALUES_PAIRED]
     features = [column for column in single if column.role == "feature"][:_COLUMNS_PAIRED]
     return {column.name for column in [*labels, *features]} if labels else set()
 

@@ -66,7 +66,9 @@ def make_batch(
 
     unlabelled = np.zeros(count, bool)
     for column in settings.columns:
-        if column.role == "label" and not settings.keeps_unlabelled:
+        # A blank list of tags is a label too: the row has none.
+        is_always_known = column.type == "tags" and column.name in sources
+        if column.role == "label" and not (settings.keeps_unlabelled or is_always_known):
             label = converted[column.name]
             unlabelled |= mask(label.values.is_null()) & (True if label.failed is None else ~label.failed)
     kept, bad = ~unlabelled, list(rows.bad)

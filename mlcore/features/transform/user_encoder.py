@@ -10,7 +10,7 @@ import numpy as np
 
 from mlcore.config import Pipeline
 from mlcore.config.features import MAX_VOCABULARY
-from mlcore.data.columns.declared import TARGET
+from mlcore.data.columns.declared import TARGET, columns_of
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.splits import Splits
 from mlcore.environment import heavy_imports
@@ -19,6 +19,7 @@ from mlcore.features.transform.encoders import inputs_of
 from mlcore.records.model import InputSpec, LabelSpec, TensorSpec
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import Location
+from mlcore.tasks import task_class
 
 with heavy_imports():
     import tensorflow as tf
@@ -64,13 +65,14 @@ class UserEncoder:
 
     @property
     def inputs(self) -> list[InputSpec]:
-        kind = "category" if self.config.classifies else "number"
+        kind = task_class(self.config.task).label_type(self.config)
         return [*inputs_of(self.config), *(InputSpec(name=name, type=kind) for name in self._unlisted)]
 
     @property
     def _unlisted(self) -> list[str]:
-        """The labels that are columns. A forecast's is an input like any other, of which it sees only the past."""
-        return [] if self.config.derives_label or self.config.forecast else self.config.label
+        """The labels that are columns of single values. A forecast's is an input, of which it sees only the past."""
+        labels = [each.name for each in columns_of(self.config) if each.role == "label" and each.type != "tags"]
+        return [] if self.config.forecast else labels
 
     def preprocessing_fn(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         given = {name: self._as_given(inputs[name]) for name in self._unlisted}

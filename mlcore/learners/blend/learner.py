@@ -39,7 +39,8 @@ class BlendLearner(Learner):
         self._members, self.preprocessor, self._classifier_metric = members, preprocessor, classifier_metric
 
     def default_metric(self, label: LabelSpec) -> str:
-        return (self._classifier_metric if task_of(label).classifies else None) or super().default_metric(label)
+        metric = self._classifier_metric
+        return metric if metric and metric in task_of(label).metrics else super().default_metric(label)
 
     def planned(self, train: "Dataset", init: Init | None) -> Trained:
         members = self._members(train.spec)

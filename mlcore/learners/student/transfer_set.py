@@ -92,7 +92,7 @@ def _perturbed(config: Pipeline, train: Dataset, count: int) -> Iterator[pa.Tabl
     size = rows_at_once((each.type for each in config.features.values()), _ROWS_A_FILE)
     for table in train.tables() if count else ():
         rows, table = table.num_rows, table.combine_chunks()
-        labels = flat_values(table[TARGET]).to_numpy(zero_copy_only=False).reshape(rows, -1)[:, 0]
+        labels = train.targets(table[TARGET]).reshape(rows, -1)[:, 0]
         ranks = np.unique(labels, return_inverse=True)[1]
         firsts, seconds = [], []
         for _ in range(math.ceil(share)):
