@@ -57,7 +57,7 @@ class Pipeline(Section):
     task: TaskName
     """What the model predicts."""
     label: Annotated[Names, Field(min_length=1)]
-    """The column to predict. Regression and forecasts may list several."""
+    """The column to predict. Regression and forecasts may list several, and a multilabel task its 0/1 columns."""
     positive_label: Annotated[
         str | None, BeforeValidator(_as_text, json_schema_input_type=str | float | bool | None)
     ] = None
@@ -70,7 +70,8 @@ class Pipeline(Section):
     """A column of row weights for the loss, the metrics and the gate."""
     threshold: Threshold | None = None
     """The probability from which a binary model predicts the positive class, or a target to fit it to. Default: 0.5,
-    or the one with the best F1 score on the eval split if 0.5 flags none of its positive rows."""
+    or the one with the best F1 score on the eval split if 0.5 flags none of its positive rows. A multilabel task takes
+    a number, for all tags."""
     quantiles: Quantiles = []
     """Quantiles that a regression predicts as well, in rising order, such as `[0.1, 0.9]` for an 80% interval."""
     events: dict[LogName, Events] = {}

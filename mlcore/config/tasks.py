@@ -8,6 +8,7 @@ from mlcore.config.base import KeyOf
 TASKS = {
     "binary": "mlcore.tasks.binary:Binary",
     "multiclass": "mlcore.tasks.multiclass:Multiclass",
+    "multilabel": "mlcore.tasks.multilabel:Multilabel",
     "regression": "mlcore.tasks.regression:Regression",
     "forecast": "mlcore.tasks.forecast:Forecast",
 }

@@ -120,6 +120,17 @@ class Confusion(Record):
     """A row for each true class, a column for each predicted one."""
 
 
+class TagScore(Record):
+    tag: str | None
+    """None stands for all tags that training never saw."""
+    rows: int
+    """That have it."""
+    pr_auc: float | None
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
 class Residuals(Record):
     label: str
     actual: list[float]
@@ -144,5 +155,6 @@ class Curves(Record):
     candidate: BinaryCurves | None = None
     baseline: BinaryCurves | None = None
     confusion: Confusion | None = None
+    tags: list[TagScore] = []
     residuals: list[Residuals] = []
     forecasts: list[ForecastSample] = []

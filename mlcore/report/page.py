@@ -45,6 +45,7 @@ def write_report(run: Run, result: RunResult | None = None) -> None:
         evaluation=evaluation,
         importance=Importance.read_if_present(evaluated.files / IMPORTANCE_FILE) if evaluated else None,
         confusion=curves and curves.confusion,
+        tags=curves and curves.tags,
         plots=_plots(run, trained, selected, evaluated.key if evaluated else None, curves) if trained else Plots(),
         days=views.days_of(run.plan, summary, validated, transformed.rule if transformed else None),
         stages=run.stages(),

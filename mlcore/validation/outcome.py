@@ -148,7 +148,7 @@ def _notes(config: Pipeline, judged: list[Judged], newest: Judged, schema: Any) 
             notes.append(f"Images of {name!r} in {partition.name} that count as missing: {cells}")
     for name, column in newest.partition.reading.profile.columns.items():
         most = (config.features[name].max_tokens if name in config.features else None) or MAX_TAGS
-        if column.items and (longest := column.aspects[TAG_COUNT].quantiles[-1]) > most:
+        if name not in config.label and column.items and (longest := column.aspects[TAG_COUNT].quantiles[-1]) > most:
             notes.append(f"A row has {longest:,.0f} tags in {name!r}. The model reads {most}: raise its `max_tokens`.")
     if schema is not None and (unread := unread_features(schema, columns_of(config))):
         notes.append(f"The pipeline does not read these features of the schema, so they were not checked: {unread}.")
