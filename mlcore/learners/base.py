@@ -23,7 +23,7 @@ from mlcore.storage import Location
 if TYPE_CHECKING:
     from mlcore.learners.blend.blender import Blender
     from mlcore.learners.dataset import Arrays, Dataset
-    from mlcore.serving.export.writing import Predictor
+    from mlcore.serving.export.writing import TensorPredictor
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Fitted:
         return {name.removeprefix(self.prefix): each for name, each in arrays.items() if name.startswith(self.prefix)}
 
     @cached_property
-    def predictor(self) -> "Predictor":
+    def predictor(self) -> "TensorPredictor":
         return self.learner.restore(self)
 
 
@@ -101,7 +101,7 @@ class Learner(ABC):
         """Train, or resume from the checkpoints in `work`. Returns the model at its best checkpoint."""
 
     @abstractmethod
-    def restore(self, model: Fitted) -> "Predictor":
+    def restore(self, model: Fitted) -> "TensorPredictor":
         """From the model's arrays."""
 
     def planned(self, train: "Dataset", init: Init | None) -> Trained:

@@ -13,7 +13,7 @@ from mlcore.evaluation.threshold import fit_threshold
 from mlcore.features.transform.files import WEIGHT
 from mlcore.learners.dataset import Arrays
 from mlcore.records.model import LabelSpec
-from mlcore.serving.export.writing import Predictor
+from mlcore.serving.export.writing import TensorPredictor
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
 
@@ -24,7 +24,7 @@ Scores = dict[str, float | None]
 
 
 def scored_by(
-    predictor: Predictor, label: LabelSpec, batches: Iterable[Arrays], whole: bool = False, **options: Any
+    predictor: TensorPredictor, label: LabelSpec, batches: Iterable[Arrays], whole: bool = False, **options: Any
 ) -> Scored:
     """`whole` keeps every class's probability. `options` go to `Scored`."""
 

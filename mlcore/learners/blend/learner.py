@@ -21,7 +21,7 @@ from mlcore.tasks import task_of
 if TYPE_CHECKING:
     from mlcore.learners.blend.blender import Blender
     from mlcore.learners.dataset import Dataset
-    from mlcore.serving.export.writing import Predictor
+    from mlcore.serving.export.writing import TensorPredictor
 
 Members = Mapping[str, Learner]
 
@@ -71,7 +71,7 @@ class BlendLearner(Learner):
             done = {"stop_reason": f"All members were fitted: {', '.join(finished)}."}
         return self.fitted(train, planned, work, **done)
 
-    def restore(self, model: Fitted) -> "Predictor":
+    def restore(self, model: Fitted) -> "TensorPredictor":
         from mlcore.learners.blend.predictor import Blend
 
         members = self._members(model.train.spec)

@@ -13,7 +13,7 @@ from mlcore.runs.run import Run
 if TYPE_CHECKING:
     from mlcore.features.transform.encoders import Encoder
     from mlcore.learners.dataset import Dataset
-    from mlcore.serving.export.writing import Predictor
+    from mlcore.serving.export.writing import TensorPredictor
 
 
 class AnchorPreprocessor(Preprocessor):
@@ -45,7 +45,7 @@ class StatisticalLearner(Learner):
     def fit(self, train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work) -> Fitted:
         return self.fitted_at_once(train, work, lambda: ({}, 0))
 
-    def restore(self, model: Fitted) -> "Predictor":
+    def restore(self, model: Fitted) -> "TensorPredictor":
         from mlcore.learners.statistical.predictor import StatisticalForecast
 
         return StatisticalForecast(self._index, model.train.label)

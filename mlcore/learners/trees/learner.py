@@ -17,7 +17,7 @@ from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Arrays, Dataset
-    from mlcore.serving.export.writing import Predictor
+    from mlcore.serving.export.writing import TensorPredictor
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class BoosterLearner(Learner):
     def fit(self, train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work) -> Fitted:
         return self.fitted_at_once(train, work, lambda: self._boosted(train, valid, init))
 
-    def restore(self, model: Fitted) -> "Predictor":
+    def restore(self, model: Fitted) -> "TensorPredictor":
         from mlcore.learners.trees.forest import Forest
         from mlcore.learners.trees.predictor import Trees
 

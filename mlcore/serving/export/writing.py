@@ -25,7 +25,7 @@ with heavy_imports():
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 
-class Predictor(Protocol):
+class TensorPredictor(Protocol):
     """A trained model, as an export wraps it. One that forecasts quantiles has `quantiles` too, as `Network` does."""
 
     is_custom: bool
@@ -58,7 +58,7 @@ def write_model(
     spec: ModelSpec,
     graph: Graph,
     graph_inputs: Sequence[InputSpec],
-    predictor: Predictor,
+    predictor: TensorPredictor,
     folder: Path,
     encoders: Mapping[str, tuple[str, Encoder]],
 ) -> None:
