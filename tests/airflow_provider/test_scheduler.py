@@ -9,6 +9,7 @@ import httpx
 import psutil
 import pytest
 
+from mlcore.cli.drafting import write_example
 from mlcore.config import load_config
 from mlcore.errors import ConfigError
 from mlcore.runs.lookup import latest_run
@@ -37,6 +38,7 @@ def airflow(prepared, tmp_path_factory):
     dags = shutil.copytree(prepared, folder / "dags")
     change(dags / "pipeline.yaml", schedule={"wait_hours": 0.0005})
     (dags / "dag.py").write_text(DAGS)
+    write_example("orders", dags / "orders")
     users = {"AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,roleless:"}
     with LocalAirflow(folder / "home", dags, settings=users) as running:
         running.api.request("POST", "connections", json={"connection_id": "bucket", "conn_type": "generic"})
@@ -90,7 +92,8 @@ def test_each_kind_of_run_reads_its_own_window(airflow, runs, kind, day, status)
 
 
 def test_only_the_run_that_changed_the_live_model_starts_the_consumer(airflow, runs):
-    [event] = airflow.api.request("GET", "assets/events")["asset_events"]
+    events = airflow.api.request("GET", "assets/events")["asset_events"]
+    [event] = [each for each in events if each["source_dag_id"] == "shop"]
     published = airflow.api.result("shop", runs["scheduled"].id, "publish")
     assert (event["source_run_id"], event["extra"]["version"]) == (runs["scheduled"].id, published["version"])
     [consumer] = airflow.api.runs("consumer")
@@ -125,6 +128,18 @@ def test_every_task_links_to_the_report(airflow, runs):
 def test_the_models_page_shows_what_is_live(airflow, runs):
     version = airflow.api.result("shop", runs["scheduled"].id, "publish")["version"]
     assert f'<p class="headline">{version}</p>' in airflow.api.send("GET", "/mlcore/").text
+
+
+def test_the_events_example_runs_nightly_and_as_a_backfill(airflow):
+    api, config = airflow.api, load_config(airflow.config.origin.file.parent / "orders/pipeline.yaml")
+    api.wait_for_dag("orders")
+    api.backfill("orders", EARLIER, EARLIER)
+    api.unpause("orders")
+    for kind, day, status in [("backfill", EARLIER, "passed"), ("scheduled", YESTERDAY, "live")]:
+        [run] = api.wait_until(lambda kind=kind: api.runs("orders", run_type=kind), f"the {kind} run")
+        assert api.wait_for_run("orders", run["dag_run_id"])
+        result = latest_run(config, run_id=run["dag_run_id"]).result()
+        assert (result.date, result.partitions[-1], result.status) == (day, day - 13 * DAY, status)
 
 
 def test_every_route_refuses_without_a_login(airflow):

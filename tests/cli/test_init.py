@@ -10,6 +10,7 @@ from mlcore.cli.drafting import example_names, examples, write_example
 from mlcore.cli.drafting.draft import write_draft
 from mlcore.config import load_config
 from mlcore.data.columns.declared import DAY
+from mlcore.data.events.needs import config_of
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import parse_settings
@@ -44,7 +45,7 @@ def drafted(tmp_path, columns, label="y", **csv):
 @pytest.mark.parametrize("name", example_names())
 def test_each_example_is_written_with_readable_data_that_ends_yesterday(tmp_path, name):
     config = load_config(write_example(name, tmp_path))
-    batches = newest_batches(config)
+    batches = newest_batches(config_of(config, config.data.each.events) if config.data.each else config)
     assert not any(batch.absent for batch in batches)
     days = {day for batch in batches for day in batch.table[DAY].unique().to_pylist()}
     assert max(days) == (config.schedule.default_date() if config.has_days else None)
