@@ -74,6 +74,8 @@ class Pipeline(Section):
     a number, for all tags."""
     quantiles: Quantiles = []
     """Quantiles that a regression predicts as well, in rising order, such as `[0.1, 0.9]` for an 80% interval."""
+    group: Name | None = None
+    """For a ranking: the column, such as a search's id, whose rows are put in order among themselves."""
     events: dict[LogName, Events] = {}
     """Logs of events by name, for `data.each`, `outcome` and features of `type: history`."""
     outcome: Outcome | None = None
@@ -118,6 +120,11 @@ class Pipeline(Section):
     def has_windows(self) -> bool:
         """Whether an example is a window of a series, and not one row."""
         return bool(load_task(self.task).has_windows)
+
+    @property
+    def spans_partitions(self) -> bool:
+        """Whether rows of several partitions may belong together, in a window or a group."""
+        return self.has_windows or bool(self.group)
 
     @property
     def derives_label(self) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from mlcore.data.columns.declared import GROUP
 from mlcore.evaluation.merging import random_keys
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
@@ -42,7 +43,9 @@ class Sample:
         sample = cls(rows)
         for piece, table in enumerate(tables, first_piece):
             fitting = max(_FIRST_ROWS, _MOST_BYTES * table.num_rows // max(table.nbytes, 1))
-            sample += cls(fitting, table, random_keys(table.num_rows, piece))
+            # The rows of a group share a key, and so are drawn together.
+            is_grouped = GROUP in table.column_names
+            sample += cls(fitting, table, table[GROUP].to_numpy() if is_grouped else random_keys(table.num_rows, piece))
         return sample
 
     def __add__(self, other: "Sample") -> "Sample":

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
@@ -83,8 +84,12 @@ class Dataset:
         return task_of(self.label).targets(column)
 
     def batches(self, size: int) -> Iterator[Arrays]:
-        """Every example once."""
+        """Every example once. The rows of a group come side by side and in one batch, which may grow for that."""
         for file in self.files:
-            arrays = self.arrays(self.read(file, range(LANES)))
-            for start in range(0, file.rows, size):
-                yield {name: values[start : start + size] for name, values in arrays.items()}
+            arrays, starts = self.arrays(self.read(file, range(LANES))), np.arange(0, file.rows, size)
+            if (groups := task_of(self.label).groups(arrays[TARGET])) is not None:
+                order = np.argsort(groups, kind="stable")
+                arrays = {name: values[order] for name, values in arrays.items()}
+                starts = np.unique(np.searchsorted(groups[order], groups[order][starts]))
+            for start, stop in pairwise([*starts, file.rows]):
+                yield {name: values[start:stop] for name, values in arrays.items()}

@@ -24,7 +24,7 @@ REVISION = 3
 """The transform stage's."""
 _SETTINGS = {
     **dict.fromkeys(("task", "label", "positive_label", "label_inputs", "features", "weight", "split"), True),
-    **dict.fromkeys(("forecast", "quantiles"), True),
+    **dict.fromkeys(("forecast", "quantiles", "group"), True),
     "train": {"loss"},
     "data": {"window_days", "time_column"},
 }
@@ -38,11 +38,11 @@ class Preprocessor:
     def may_keep_analysis(self, plan: Plan) -> bool:
         """Whether a night may go on with the analysis of an earlier one.
 
-        A forecast's windows span partitions, nothing tells whether the user's own analysers still fit, and in an
+        Windows and groups span partitions, nothing tells whether the user's own analysers still fit, and in an
         undated file a correction cannot be told from new rows.
         """
         is_users = plan.model_type == "tfx" or plan.defines("preprocessing_fn")
-        return plan.config.data.dated and not (plan.config.forecast or is_users)
+        return plan.config.data.dated and not (plan.config.spans_partitions or is_users)
 
     def recipe(self, run: Run) -> str:
         """A digest of the settings that the examples depend on. A plan computes it, perhaps without TensorFlow."""

@@ -109,7 +109,7 @@ class Task(ABC):
     @classmethod
     @abstractmethod
     def target_column(cls, config: Pipeline, table: pa.Table) -> pa.Array | pa.ChunkedArray:
-        """What each parsed row should predict."""
+        """What each parsed row should predict. The column that `group` names has a number for each group."""
 
     @classmethod
     @abstractmethod
@@ -126,6 +126,10 @@ class Task(ABC):
     @abstractmethod
     def targets(self, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """A target column as the array of [rows, *label.shape] that losses and metrics take."""
+
+    def groups(self, targets: np.ndarray) -> np.ndarray | None:
+        """Each row's group, if the loss and the metrics compare rows. Batches and samples then keep groups whole."""
+        return None
 
     # Learning
 

@@ -26,6 +26,8 @@ SCALE = "__mlcore_scale"
 """For each label of a forecast example, the unit of MASE: its series' mean change over a season, up to the window."""
 BLOCK = "__mlcore_block"
 """int64: examples that overlap share a block, and the gate resamples them together."""
+GROUP = "__mlcore_group"
+"""int64: a hash of the column that `group` names. It is also the row's BLOCK."""
 
 NULL_MARKER = r"\N"
 """How Hive, PostgreSQL and MySQL write NULL. It is a missing value in a column of any type."""

@@ -66,8 +66,9 @@ class ComparisonRows:
         if (config := self.with_histories or run.config).uses_events:
             look = Look(run.plan.code, run.plan.date, self.sources)
             return replace(self.splits, partitions=rebuilt_test_days(config, self.splits, look, self.columns))
-        # A forecast takes its history from the days before the test days.
-        before = [each for each in self.splits.partitions if rule.windowing or may_hold(each, rule, "test")]
+        # A forecast's history, or a group, may begin before the test days.
+        spans = run.config.spans_partitions
+        before = [each for each in self.splits.partitions if spans or may_hold(each, rule, "test")]
         sources = {(each.date, each.role): each for each in self.sources}
         parsing, profiling = parse_settings(run.config, run.plan.code), ProfileSettings.of(run.config)
         parsing = parsing.model_copy(update={"columns": [*parsing.columns, *self.columns]})

@@ -35,7 +35,7 @@ def find_grouping(
     parsing: ParseSettings,
 ) -> Grouping | None:
     """None where the hash of each whole row will do. Raises if only a column that is not read tells the entities."""
-    if not config.splits_by_hash or config.split.key or config.data.test_path:
+    if not config.splits_by_hash or config.split.key or config.group or config.data.test_path:
         return None
     limit = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // len(parsing.columns), 2000))
     rows = _sample_of_shards(home, partitions, limit)

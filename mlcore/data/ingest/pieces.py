@@ -51,8 +51,7 @@ def rows_of(
     config: Pipeline, home: Location, partitions: Sequence[ParsedPartition], rule: SplitRule, split: SplitName
 ) -> list[Piece]:
     """Shards are grouped, so that a year of small days costs no more than a few large ones."""
-    cells = sum(COLUMN_TYPES[each.type].cells * (each.shape or [1])[0] for each in columns_of(config))
-    limit = min(_PIECE_ROWS, _PIECE_CELLS // cells)
+    limit = piece_rows(config)
     groups: list[list[str]] = []
     rows = 0
     for shard in (shard for each in partitions if may_hold(each, rule, split) for shard in each.shards):
@@ -62,6 +61,11 @@ def rows_of(
         groups[-1].append((home / shard.path).url)
         rows += shard.rows
     return [Rows(group, split, rule, config) for group in groups]
+
+
+def piece_rows(config: Pipeline) -> int:
+    cells = sum(COLUMN_TYPES[each.type].cells * (each.shape or [1])[0] for each in columns_of(config))
+    return min(_PIECE_ROWS, _PIECE_CELLS // cells)
 
 
 def read_shards(urls: Sequence[str]) -> pa.Table:

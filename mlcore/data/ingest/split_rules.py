@@ -33,6 +33,8 @@ def split_rule(
             f"No row with a label is dated from {first} to {date}. Run for another --date, or widen data.window_days."
         )
     if config.splits_by_hash:
+        if config.group and not config.split.key:
+            grouping = Grouping(kind="entities", columns=[config.group])
         shares = {f"{name}_share": 0 if name in ready_made else share for name, share in config.split.shares.items()}
         rule = rule.model_copy(update={"hash_version": config.split.hash_version or 1, "grouping": grouping})
         return rule.model_copy(update={**shares, "has_eval": "eval" in ready_made or shares["eval_share"] > 0})

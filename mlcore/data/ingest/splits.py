@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mlcore.config import Pipeline
+from mlcore.data.ingest.lists import lists_of
 from mlcore.data.ingest.pieces import Piece, rows_of
 from mlcore.data.ingest.split_rules import trained_rows_of
 from mlcore.data.ingest.windows import windows_of
@@ -43,7 +44,7 @@ class Splits:
         return [name for name in names if name != "eval" or self.rule.has_eval]
 
     def pieces(self, split: SplitName) -> list[Piece]:
-        divide = windows_of if self.rule.windowing else rows_of
+        divide = windows_of if self.rule.windowing else lists_of if self.config.group else rows_of
         whole = self.config, self.home, self.partitions, self.rule
         return [piece for name in self.members(split) for piece in divide(*whole, name)]
 

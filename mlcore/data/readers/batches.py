@@ -130,6 +130,9 @@ def _faults(
     if settings.weight in sources:
         usable = mask(pc.greater_equal(converted[settings.weight].values, 0))
         faults.append((settings.weight, ~usable, "is no weight. Give every row a weight of 0 or more."))
+    if settings.group in converted and settings.group in sources:
+        ungrouped = mask(converted[settings.group].values.is_null())
+        faults.append((settings.group, ungrouped, "puts the row in no group. Fill it in."))
     if settings.requires_time and settings.time_column in sources:
         undated = mask(converted[settings.time_column].values.is_null())
         faults.append((settings.time_column, undated, "gives the row no place in time. Fill it in."))

@@ -32,6 +32,7 @@ class ParseSettings(Record):
     label_markers: list[str] = []
     """What stands for a missing class label, in lower case."""
     weight: str | None = None
+    group: str | None = None
     time_column: str | None = None
     timezone: str = "UTC"
     requires_time: bool = False
@@ -64,6 +65,7 @@ def parse_settings(config: Pipeline, code: Mapping[str, UserCode]) -> ParseSetti
         keeps_unlabelled=task.has_windows,
         label_markers=[marker for marker in MISSING_MARKERS if task.means_no_label(config, marker)],
         weight=config.weight,
+        group=config.group,
         time_column=config.data.time_column,
         timezone=config.schedule.timezone if config.data.time_column else "UTC",
         requires_time=task.has_windows or not config.data.dated,

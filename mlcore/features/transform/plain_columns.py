@@ -26,7 +26,7 @@ def plain_columns(table: pa.Table, data: Transformed) -> pa.Table:
             names = [f"{spec.name}.{position}" for position in range(width)] if width > 1 else [spec.name]
             columns |= _apart(table[spec.name], names)
     label = data.label
-    if label.classes or len(label.shape) > 1:
+    if label.classes or label.shape not in ([], [len(label.names)]):
         columns["+".join(label.names)] = table[TARGET]
     else:
         columns |= _apart(table[TARGET], label.names)

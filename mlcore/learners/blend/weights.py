@@ -13,7 +13,9 @@ _MOST_ROWS = 100_000
 def blend_weights(members: list[Scored]) -> np.ndarray:
     """The weights of least loss. A member that would get next to nothing gets 0."""
     step = members[0].targets.size // _MOST_ROWS + 1
-    members = [each.take(np.arange(0, len(each), step)) for each in members]
+    groups = members[0].task.groups(members[0].targets)
+    units = np.arange(len(members[0])) if groups is None else np.unique(groups, return_inverse=True)[1]
+    members = [each.take(units % step == 0) for each in members]
     weights, kept = np.zeros(len(members)), list(range(len(members)))
     while (found := _fitted([members[index] for index in kept])).min() < _LEAST_WEIGHT:
         del kept[found.argmin()]

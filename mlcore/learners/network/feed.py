@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mlcore.data.columns.declared import NAIVE, SCALE
+from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
 from mlcore.errors import DataError
 from mlcore.features.transform.files import LANES, WEIGHT, rows_in_lane
 from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.records.model import TensorSpec
+from mlcore.tasks import task_of
 
 Group = tuple[int, ...]
 
@@ -65,9 +66,27 @@ class _Files:
             self._waiting |= {(group, each): pa.concat_tables(tables) for each, tables in parts.items()}
         return self.examples.arrays(self._waiting.pop((group, lane)))
 
+    def order(self, arrays: Arrays, random: np.random.Generator) -> np.ndarray:
+        """Of a buffer's rows in one pass."""
+        return random.permutation(len(arrays[WEIGHT]))
+
     def _within(self, index: int, lane: int) -> int:
         """Which of the file's own lanes it is."""
         return (lane - self._starts[index]) % LANES
+
+
+class _ListFiles(_Files):
+    """Files of rows that are ranked. One lane has them all, and a pass keeps each list together."""
+
+    def rows(self, lane: int, group: Group | None = None) -> int:
+        return sum(self._files[index].rows for index in (range(len(self._files)) if group is None else group))
+
+    def read(self, lane: int, group: Group) -> Arrays:
+        return self.examples.arrays(pa.concat_tables(self.examples.read(self._files[i], range(LANES)) for i in group))
+
+    def order(self, arrays: Arrays, random: np.random.Generator) -> np.ndarray:
+        distinct, lists = np.unique(task_of(self.examples.label).groups(arrays[TARGET]), return_inverse=True)
+        return np.lexsort([random.random(len(lists)), random.random(len(distinct))[lists]])
 
 
 class _Lane:
@@ -100,7 +119,7 @@ class _Lane:
                 if self._held is None or self._held[0] != group:
                     self._held = group, self._files.read(self._lane, group)
                 random = np.random.default_rng([self._seed, self._lane, number, index + 1])
-                order = random.permutation(rows)
+                order = self._files.order(self._held[1], random)
                 arrays = {
                     name: values.take(order, axis=0)
                     for name, values in self._held[1].items()
@@ -166,6 +185,39 @@ class Feed:
                 chunk[name][own_places] = values
         chunk[WEIGHT] /= self._mean_weight
         return {name: values.reshape(steps, self.share, *values.shape[1:]) for name, values in chunk.items()}
+
+
+class ListFeed:
+    """Like `Feed`, for rows that are ranked. They come list by list, and a worker owns a stretch of each batch.
+
+    A list that does not fit goes on in the next stretch, so one of any length can be learned.
+    """
+
+    def __init__(
+        self,
+        examples: Dataset,
+        *,
+        batch_size: int,
+        seed: int,
+        shuffle_buffer: int,
+        step: int,
+        worker: int,
+        workers: int,
+        devices: int,
+    ) -> None:
+        files = _ListFiles(examples, [0], seed, min(shuffle_buffer, _MOST_BUFFER_BYTES // examples.row_bytes))
+        self._stream = _Lane(files, 0, seed, step * batch_size)
+        self._batch_size, self._mean_weight = batch_size, examples.spec.mean_weight
+        self.share = math.ceil(batch_size / workers / devices) * devices
+        self._owned = worker * self.share + np.arange(self.share)
+
+    def take(self, steps: int) -> Arrays:
+        rows = np.arange(steps)[:, None] * self._batch_size + self._owned.clip(max=self._batch_size - 1)
+        chunk = {name: values[rows] for name, values in self._stream.take(steps * self._batch_size).items()}
+        for name in (TARGET, WEIGHT):
+            chunk[name][:, self._owned >= self._batch_size] = 0
+        chunk[WEIGHT] /= self._mean_weight
+        return chunk
 
 
 def _shift(images: np.ndarray, random: np.random.Generator) -> None:

@@ -15,7 +15,7 @@ from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.network import weights
 from mlcore.learners.network.callbacks import UserCallbacks
 from mlcore.learners.network.distribution import Cluster
-from mlcore.learners.network.feed import Feed
+from mlcore.learners.network.feed import Feed, ListFeed
 from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.progress import showing_progress
 from mlcore.learners.network.recipe import Schedule
@@ -67,7 +67,7 @@ def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -
     history = store.resumable(repair=cluster.is_chief)
     train, schedule = job.setup.tuned.train, job.schedule
     step = history[-1].step if history else 0
-    feed = Feed(
+    feed = (ListFeed if job.setup.config.group else Feed)(
         job.train,
         batch_size=schedule.batch_size,
         seed=train.seed,
@@ -166,7 +166,7 @@ def _call_ends(job: TrainingJob, step: int) -> list[int]:
     return sorted(end for end in {*ends, schedule.steps} if end > step)
 
 
-def _prefetched(feed: Feed, step: int, ends: Sequence[int]) -> Iterator[tuple[int, Arrays]]:
+def _prefetched(feed: Feed | ListFeed, step: int, ends: Sequence[int]) -> Iterator[tuple[int, Arrays]]:
     """Each call's batches, prepared while the call before it runs."""
     with ThreadPoolExecutor(1) as pool:
         pending = None

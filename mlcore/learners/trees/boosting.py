@@ -114,10 +114,10 @@ def boost(
     for column in range(train.targets.shape[1]):
         options = shared | task_of(size.label).tree_objective(column)
         data = lightgbm.Dataset(*_labelled(train, column), categorical_feature=size.columns.categories, params=options)
-        data.set_weight(_weights(train, column))
+        data.set_weight(_weights(train, column)).set_group(train.list_sizes)
         watched = []
         if stop_on and (weights := _weights(stop_on, column)).any():
-            watched = [data.create_valid(*_labelled(stop_on, column), weight=weights)]
+            watched = [data.create_valid(*_labelled(stop_on, column), weight=weights, group=stop_on.list_sizes)]
         stops: list[Any] = [lightgbm.early_stopping(_PATIENCE, verbose=False) for _ in watched]
         dumps.append(lightgbm.train(options, data, rounds[column], valid_sets=watched, callbacks=stops).dump_model())
     return Forest.of(dumps)

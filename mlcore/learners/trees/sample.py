@@ -21,9 +21,13 @@ class Sample:
     targets: np.ndarray
     """[rows, boosters]: the class, or each label's z-score. NaN is unknown."""
     weights: np.ndarray
+    list_sizes: np.ndarray | None = None
+    """Where rows are ranked: how many of them in turn form each list."""
 
 
 _BATCH_ROWS = 65_536
+# LightGBM refuses a very long list, so a larger group is divided. Its rows are in random order.
+_LONGEST_LIST = 2000
 _in_use: weakref.WeakValueDictionary[tuple[Dataset, float, int], Sample] = weakref.WeakValueDictionary()
 _drawing = threading.Lock()
 
@@ -42,13 +46,20 @@ def shared_sample(data: Dataset, rows: float, seed: int) -> Sample:
 def sample_of(batches: Iterable[Arrays], columns: Columns, label: LabelSpec, share: float, seed: int) -> Sample:
     """About `share` of the rows at most."""
     random, task, parts = np.random.default_rng(seed), task_of(label), []
+    sizes = []
     for batch in batches:
         chances = _chances(batch[TARGET], label, share)
-        kept = random.random(len(chances)) < chances
+        draws = random.random(len(chances))
+        if (groups := task.groups(batch[TARGET])) is not None:
+            positions = np.arange(len(groups))
+            firsts = positions - (positions - np.searchsorted(groups, groups)) % _LONGEST_LIST
+            draws = draws[firsts]
+            sizes.append(np.unique(firsts[draws < chances], return_counts=True)[1])
+        kept = draws < chances
         rows = {name: values[kept] for name, values in batch.items()}
         parts.append((columns(rows).numpy(), task.tree_targets(rows[TARGET]), rows[WEIGHT] / chances[kept]))
     matrix, targets, weights = map(np.concatenate, zip(*parts, strict=True))
-    return Sample(matrix, targets, weights / (weights.mean() or 1))
+    return Sample(matrix, targets, weights / (weights.mean() or 1), np.concatenate(sizes) if sizes else None)
 
 
 def _chances(targets: np.ndarray, label: LabelSpec, share: float) -> np.ndarray:

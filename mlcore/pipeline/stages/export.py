@@ -17,7 +17,7 @@ from mlcore.storage.outputs import Output
 REVISION = 3
 _MODEL_SETTINGS = {
     *("name", "task", "label", "positive_label", "features", "weight", "threshold", "split"),
-    *("forecast", "quantiles"),
+    *("forecast", "quantiles", "group"),
 }
 
 
