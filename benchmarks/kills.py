@@ -30,7 +30,7 @@ from pathlib import Path
 import numpy as np
 
 import mlcore
-from mlcore.pipeline.commands import gc, rollback
+from mlcore.pipeline.commands import gc, intervene
 from mlcore.pipeline.stages.preloading import import_libraries
 from mlcore.pipeline.targets import targets_behind
 from mlcore.registry.log import Registry
@@ -163,13 +163,13 @@ def night(config, date=SECOND):
 
 def roll_back(config):
     """To a named version, so that doing it twice goes no further."""
-    rollback.rollback(config, sorted(Registry(Workspace.of(config)).state().versions)[-2])
+    intervene.rollback(config, sorted(Registry(Workspace.of(config)).state().versions)[-2])
 
 
 def undo(config):
     registry = Registry(Workspace.of(config))
     if registry.state().rollbacks or targets_behind(config, registry, registry.state()):
-        rollback.undo_rollback(config, reason="It was sound.")
+        intervene.undo_rollback(config, reason="It was sound.")
 
 
 def collect(config):

@@ -2,7 +2,7 @@
 
 import typer
 
-from mlcore.cli import backfill, check, init, intervene, monitor, predict, registry, rows, run, score, validation
+from mlcore.cli import backfill, check, init, monitor, predict, registry, run, score, validation
 from mlcore.cli.command import pipeline_command
 from mlcore.config.execution import STAGE_ORDER
 from mlcore.pipeline.stages.table import STAGES
@@ -19,17 +19,17 @@ _COMMANDS = (
     check.check,
     check.describe,
     backfill.backfill,
-    rows.rows,
+    check.rows,
     predict.predict,
     score.score,
     score.explain,
     monitor.monitor,
     monitor.backtest,
     registry.versions,
-    intervene.rollback,
-    intervene.undo_rollback,
-    intervene.pin,
-    intervene.unpin,
+    registry.rollback,
+    registry.undo_rollback,
+    registry.pin,
+    registry.unpin,
     registry.gc,
     registry.stale,
     validation.accept,

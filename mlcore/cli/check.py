@@ -1,9 +1,11 @@
-"""`mlcore check` and `mlcore describe`, which store no run."""
+"""`mlcore check`, `describe` and `rows`, which show what a run would get and store none."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from mlcore.cli.command import Invocation
-from mlcore.cli.options import Date
+from mlcore.cli.options import Date, KeepFormulas
 from mlcore.cli.text import fields_text, table_text, yaml_text
 from mlcore.learners.from_run import dataset_of, tuned_learner, warm_start_of
 from mlcore.pipeline.stages.plan import draft_plan, resolve_date
@@ -58,3 +60,19 @@ def _part_text(part: Any) -> str:
 
 def _cell(value: Any) -> Any:
     return f"[{', '.join(map(str, value))}]" if isinstance(value, list) else value
+
+
+def rows(
+    cli: Invocation,
+    output: Annotated[str, Option(metavar="FILE", help="The file to write: .csv, .tsv, .parquet or .jsonl.")],
+    date: Annotated[
+        str | None, Option(metavar="YYYY-MM-DD", help="The rows' day. Default: lag_days before today.")
+    ] = None,
+    keep_formulas: KeepFormulas = False,
+) -> None:
+    """Write a day's rows as the model gets them: with their history, and their label where it is known."""
+    from mlcore.pipeline.commands.rows import write_rows
+
+    done = write_rows(cli.config, date, output, keep_formulas)
+    counts = {"rows": f"{done.rows:,}", "labelled": f"{done.labelled:,}"}
+    cli.show(done, fields_text({"date": done.date, **counts, "output": done.output}))

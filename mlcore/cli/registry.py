@@ -1,4 +1,4 @@
-"""The commands that show and tidy the registry: versions, gc and stale."""
+"""The commands on the registry: they list its versions, decide which is live, and tidy it."""
 
 import shlex
 import sys
@@ -9,15 +9,19 @@ from rich.filesize import decimal
 from typer import Option
 
 from mlcore.cli.command import Invocation
+from mlcore.cli.options import Reason
 from mlcore.cli.text import metrics_text, table_text, yaml_text
 from mlcore.errors import ConfigError
+from mlcore.pipeline.commands import intervene
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.versions import describe_version
 from mlcore.pipeline.targets import targets_behind
+from mlcore.registry.lineage import Backfill, StaleVersion, find_stale
 from mlcore.registry.log import Registry
-from mlcore.registry.stale import Backfill, StaleVersion, find_stale
 from mlcore.registry.state import State
 from mlcore.storage.workspace import Workspace
+
+To = Annotated[int | None, Option(metavar="VERSION", help="The version to serve. Default: the one served before.")]
 
 
 def versions(
@@ -111,3 +115,34 @@ def _cause(version: StaleVersion) -> str:
 
 def _range(backfill: Backfill) -> list[str]:
     return ["--from", str(backfill.first), "--to", str(backfill.last), *(["--promote"] if backfill.promote else [])]
+
+
+def rollback(cli: Invocation, to: To = None, reason: Reason = "") -> None:
+    """Withdraw the live version, and serve an earlier one."""
+    _show_rollback(cli, intervene.rollback(cli.config, to, reason=reason))
+
+
+def undo_rollback(cli: Invocation, reason: Reason) -> None:
+    """Give back the versions that the last rollback withdrew."""
+    _show_rollback(cli, intervene.undo_rollback(cli.config, reason=reason))
+
+
+def _show_rollback(cli: Invocation, done: intervene.RolledBack) -> None:
+    text = f"Version {done.live} is live already."
+    if changed := ", ".join(map(str, done.withdrawn or done.restored)):
+        resumed = " This only finished the earlier command, which was interrupted." if done.resumed else ""
+        text = f"Version {done.live} is live. {'Withdrawn' if done.withdrawn else 'Restored'}: {changed}.{resumed}"
+    cli.show(done, text)
+
+
+def pin(cli: Invocation, reason: Reason) -> None:
+    """Keep the live version live. Runs go on, and only record their models."""
+    done = intervene.pin(cli.config, reason=reason)
+    cli.show(done, f"Version {done.live} is pinned. No run will replace it until `mlcore unpin`.")
+
+
+def unpin(cli: Invocation, reason: Reason = "") -> None:
+    """Let the next run that passes the gate go live."""
+    done = intervene.unpin(cli.config, reason=reason)
+    status = "stays live until a run replaces it" if done.changed else "was not pinned"
+    cli.show(done, f"Version {done.live} {status}.")

@@ -76,7 +76,7 @@ def explain(
     rows: Annotated[int | None, Option(min=10, help="Measure again, on up to this many test examples.")] = None,
 ) -> None:
     """Show how much worse a version scores when each feature is shuffled."""
-    from mlcore.pipeline.commands.explain import explain
+    from mlcore.pipeline.commands.score import explain
 
     found = explain(cli.config, version, rows)
     columns = [found.importance, *([found.baseline_importance] if found.baseline else [])]

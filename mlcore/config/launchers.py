@@ -41,7 +41,7 @@ class GpuSettings(LauncherSettings):
 
 
 class LocalSettings(GpuSettings):
-    implementation = "mlcore.pipeline.launchers.local:LocalLauncher"
+    implementation = "mlcore.pipeline.launchers.launcher:LocalLauncher"
     remote = False
 
 

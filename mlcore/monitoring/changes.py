@@ -9,8 +9,7 @@ from mlcore.records.data import ParsedPartition
 from mlcore.records.registry import Version
 from mlcore.records.validation import Validated
 from mlcore.registry.lineage import CurrentData, sources_of
-from mlcore.runs.comparison import changed_settings, same_code
-from mlcore.runs.plan import Plan
+from mlcore.runs.plan import Plan, changed_settings, same_code
 from mlcore.runs.run import Run
 from mlcore.validation.drift import GoodDay, judge
 

@@ -14,8 +14,7 @@ from mlcore.records.validation import Validated
 from mlcore.registry.lineage import source_of, sources_of, store_sources
 from mlcore.registry.promotion import reason_not_to_serve
 from mlcore.registry.state import State
-from mlcore.runs.comparison import changed_settings, same_code
-from mlcore.runs.plan import Plan
+from mlcore.runs.plan import Plan, changed_settings, same_code
 from mlcore.runs.run import Run
 from mlcore.storage.outputs import Output
 

@@ -1,4 +1,4 @@
-"""Which data and which earlier models a version rests on."""
+"""Which data and which earlier models a version rests on, and how to rebuild it once those are corrected."""
 
 import datetime as dt
 from collections.abc import Iterable
@@ -8,8 +8,9 @@ from mlcore.data.readers.digests import digest_of
 from mlcore.data.sources import takes_snapshots
 from mlcore.data.sources.partitions import current_partition, refresh_window
 from mlcore.errors import ConfigError
+from mlcore.records.base import Record
 from mlcore.records.data import Partition, Role
-from mlcore.records.registry import Source, Sources, Version
+from mlcore.records.registry import Source, Sources, Status, Version
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.storage.fingerprints import fingerprint
@@ -104,3 +105,74 @@ def _check_named(state: State, number: int, date: dt.date) -> None:
             f"train.base_model: version {number} is dated {state.versions[number].date}, and a run for {date} "
             "can only continue from an earlier day. Name an earlier version, or use train.warm_start."
         )
+
+
+class StaleVersion(Record):
+    version: int
+    date: dt.date
+    status: Status
+    changed: list[dt.date | None]
+    """The days whose files differ. None stands for a path without `{date}`."""
+    inherited: bool
+    """Whether it rests on the old bytes only through a model that it continued or an analysis that it kept."""
+    rebuilt_as: int | None = None
+    """A later version of the same date that is built on the present bytes."""
+
+
+class Backfill(Record):
+    first: dt.date
+    last: dt.date
+    promote: bool
+
+
+class Staleness(Record):
+    stale: list[StaleVersion]
+    backfills: list[Backfill]
+    """To be run in this order."""
+    replace_live_from: dt.date | None = None
+    """Set if the live version is stale and, after a rollback, no run for an earlier date can replace it."""
+
+
+def find_stale(config: Pipeline) -> Staleness:
+    workspace = Workspace.of(config)
+    state = Registry(workspace).state()
+    current = CurrentData(config, refresh=True)
+    stale: list[StaleVersion] = []
+    sound: dict[dt.date, int] = {}
+    for number in sorted(state.versions.keys() - state.removed - state.withdrawn, reverse=True):
+        version = state.versions[number]
+        changed = current.changed(sources_of(workspace, version) or [])
+        if not changed:
+            sound.setdefault(version.date, number)
+            continue
+        found = StaleVersion(
+            version=number,
+            date=version.date,
+            status=state.status(number),
+            changed=list(dict.fromkeys(source.date for source in changed)),
+            inherited=all(source.inherited for source in changed),
+            rebuilt_as=sound.get(version.date),
+        )
+        # A rebuilt version is history, unless it is still the one that is served.
+        if found.rebuilt_as is None or found.status == "live":
+            stale.insert(0, found)
+    stuck = any(each.status == "live" and not state.may_go_live(each.date) for each in stale)
+    dates = {each.date for each in stale if each.rebuilt_as is None or not stuck}
+    return Staleness(
+        stale=stale, backfills=backfills_for(dates, state), replace_live_from=state.latest_live_date if stuck else None
+    )
+
+
+def backfills_for(dates: set[dt.date], state: State) -> list[Backfill]:
+    """Ranges that cover just these dates. Only one that ends on the live version's date may replace that version."""
+    live_date = state.live_version and state.live_version.date
+    ranges: list[tuple[dt.date, dt.date]] = []
+    for date in sorted(dates):
+        if ranges and (date - ranges[-1][1]).days == 1 and ranges[-1][1] != live_date:
+            ranges[-1] = (ranges[-1][0], date)
+        else:
+            ranges.append((date, date))
+    return [
+        Backfill(first=first, last=last, promote=last == live_date and state.may_go_live(last))
+        for first, last in ranges
+    ]

@@ -1,4 +1,4 @@
-"""The plan: everything that a run depends on."""
+"""The plan: everything that a run depends on, and how two plans differ."""
 
 import datetime as dt
 from typing import Any
@@ -8,6 +8,17 @@ from mlcore.config.pipeline import Origin
 from mlcore.records.base import Record
 from mlcore.records.data import Partition
 from mlcore.runs.usercode import UserCode
+from mlcore.storage.fingerprints import fingerprint
+
+_NO_PART_OF_THE_MODEL = {"schedule", "monitor", "predict", "card", "publish", "retention", "beam", "stages", "root"}
+# A deployment may move the files, so what they hold is compared instead.
+_PATHS = {
+    "module_file": True,
+    "data": {"path", "eval_path", "test_path", "eval_sets", "reader", "connection"},
+    "validation": {"schema_file"},
+    "features": {"__all__": {"vocabulary"}},
+    "train": {"strategy"},
+}
 
 
 class Plan(Record):
@@ -72,3 +83,29 @@ class Plan(Record):
     def defines(self, function: str) -> bool:
         """Whether `module_file` has this function."""
         return self.module is not None and function in self.module.names()
+
+
+def changed_settings(one: Plan, other: Plan) -> list[str]:
+    """The top-level keys that differ, of those that bear on the model or its verdict.
+
+    Both plans are compared as this release reads them, so the answer survives an upgrade.
+    """
+    first, second = _stated(one), _stated(other)
+    return sorted(key for key in first if first[key] != second[key])
+
+
+def same_code(one: Plan, other: Plan) -> bool:
+    """Whether the user's modules, schema and vocabulary files hold the same text."""
+    return _code_digest(one) == _code_digest(other)
+
+
+def _stated(plan: Plan) -> dict[str, Any]:
+    exclude = dict.fromkeys(_NO_PART_OF_THE_MODEL, True) | _PATHS
+    settings = plan.config.model_dump(exclude=exclude)  # type: ignore[arg-type]
+    if plan.fills_model_type:
+        settings["model"]["type"] = None
+    return settings
+
+
+def _code_digest(plan: Plan) -> str:
+    return fingerprint([each.digest() for each in plan.code.values()], list(plan.attachments.values()))

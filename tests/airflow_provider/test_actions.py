@@ -7,7 +7,7 @@ from airflow.sdk.exceptions import AirflowFailException, DagRunTriggerException
 import mlcore
 import mlcore_airflow as ml
 from mlcore.errors import DataError
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.registry.log import Registry
 from mlcore.runs.lookup import latest_run

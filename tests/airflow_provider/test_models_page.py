@@ -8,7 +8,7 @@ import mlcore
 from mlcore.config import load_config
 from mlcore.errors import DataError
 from mlcore.monitoring.history import History
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.targets import TARGETS
 from mlcore.records.monitoring import Alert, Monitored, MonitoredDay

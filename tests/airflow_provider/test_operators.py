@@ -18,7 +18,7 @@ from airflow.utils.file import list_py_file_paths
 import mlcore
 from mlcore.config import load_config
 from mlcore.pipeline import launchers
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.history import history_of

@@ -3,8 +3,7 @@ import datetime as dt
 import pytest
 
 from mlcore.config import Pipeline
-from mlcore.runs.comparison import changed_settings
-from mlcore.runs.plan import Plan
+from mlcore.runs.plan import Plan, changed_settings
 from mlcore.runs.usercode import UserCode
 from tests.series import settings_of
 

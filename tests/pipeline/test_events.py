@@ -20,7 +20,7 @@ from mlcore.pipeline.commands.monitor import monitor_through
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.validate import validate
 from mlcore.records.evaluation import Evaluation
-from mlcore.registry.stale import find_stale
+from mlcore.registry.lineage import find_stale
 from mlcore.storage.workspace import Workspace
 from tests.data.events.shop import CHURN, day, made_up, pipeline, start_of, write_csv, write_days
 

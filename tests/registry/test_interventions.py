@@ -9,8 +9,7 @@ from typer.testing import CliRunner
 from mlcore.cli.app import app
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.pin import pin, unpin
-from mlcore.pipeline.commands.rollback import rollback, undo_rollback
+from mlcore.pipeline.commands.intervene import pin, rollback, undo_rollback, unpin
 from mlcore.registry.history import history_of
 from tests.registry.nights import day, version
 

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 import mlcore
 from mlcore.cli.app import app
 from mlcore.errors import ConfigError
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages.plan import draft_plan
-from mlcore.registry.stale import find_stale
+from mlcore.registry.lineage import find_stale
 from mlcore.serving.model_choice import choose_model
 from tests.registry.nights import day, version
 

@@ -19,14 +19,14 @@ import mlcore
 from benchmarks.kills import FIRST, SECOND, live_predictions, write_project
 from mlcore.errors import StorageError
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages import runner
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.table import stages_of
 from mlcore.pipeline.targets import TARGETS
+from mlcore.registry.lineage import find_stale
 from mlcore.registry.log import Registry
-from mlcore.registry.stale import find_stale
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 from tests.registry.targets import pointer_target

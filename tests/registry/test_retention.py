@@ -10,12 +10,11 @@ import pytest
 from mlcore.config.retention import Retention
 from mlcore.pipeline.commands import gc as retention
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.records.data import SplitRule
 from mlcore.records.registry import LogEntry, Version
 from mlcore.records.training import Exported, Transformed
-from mlcore.registry.inventory import OutputName, StoredOutput, StoredRun
-from mlcore.registry.retention import what_to_keep
+from mlcore.registry.retention import OutputName, StoredOutput, StoredRun, what_to_keep
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import held_out_model
 from tests.registry.nights import version

@@ -11,8 +11,7 @@ import pytest
 import mlcore
 from mlcore.config.loading import with_overrides
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.pin import pin
-from mlcore.pipeline.commands.rollback import rollback, undo_rollback
+from mlcore.pipeline.commands.intervene import pin, rollback, undo_rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.targets import TARGETS

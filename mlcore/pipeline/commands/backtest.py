@@ -16,8 +16,7 @@ from mlcore.data.sources.connections import connection_variables
 from mlcore.errors import ConfigError
 from mlcore.monitoring.comparison import Replay, compare
 from mlcore.monitoring.history import History
-from mlcore.pipeline.commands.backfill import monitor_unplanned, run_days
-from mlcore.pipeline.commands.backfill.workers import Workers, workers_for
+from mlcore.pipeline.commands.backfill import Workers, monitor_unplanned, run_days, workers_for
 from mlcore.pipeline.stages.preloading import import_libraries
 from mlcore.pipeline.stages.table import stages_of
 from mlcore.records.monitoring import Backtest

@@ -15,7 +15,7 @@ from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.from_run import dataset_of, tuned_learner, warm_start_of
 from mlcore.learners.selection import choose
 from mlcore.pipeline.commands.score import SetScores, check_set_names, eval_sets
-from mlcore.pipeline.launchers.job import stage_error
+from mlcore.pipeline.launchers import stage_error
 from mlcore.pipeline.stages.export import write_checkpoint
 from mlcore.pipeline.stages.table import stages_before
 from mlcore.pipeline.stages.train import train_key

@@ -13,9 +13,8 @@ from mlcore.pipeline.targets import IN_THE_STORE, align_targets
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
 from mlcore.records.training import EXAMPLES, TEACHER_CHECKPOINTS, Selected, Trained, Transformed
-from mlcore.registry.inventory import StoredOutput, stored_outputs, stored_runs
 from mlcore.registry.log import Registry
-from mlcore.registry.retention import Kept, what_to_keep
+from mlcore.registry.retention import Kept, StoredOutput, stored_outputs, stored_runs, what_to_keep
 from mlcore.registry.state import State
 from mlcore.storage import Location
 from mlcore.storage.outputs import MANIFEST, TRIMMED_MANIFEST, USED

@@ -1,11 +1,12 @@
-"""What a launcher has to do. `config/launchers.py` has the table of them."""
+"""What a launcher has to do, and the one for this machine. `config/launchers.py` has the table of them."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mlcore.processes import OnLine
+from mlcore.processes import OnLine, Process
 from mlcore.runs.run import BaseRun
 
 LABEL = "mlcore-launch"
@@ -64,3 +65,24 @@ def replicas_of(run: BaseRun, stage: str) -> int:
 
 def stage_command(python: str, run: BaseRun, stage: str) -> list[str]:
     return [python, "-m", "mlcore.pipeline.stages", stage, "--plan", run.folder.url]
+
+
+class LocalLauncher:
+    page = None
+
+    def __init__(self, request: JobRequest) -> None:
+        self._request = request
+
+    def submit(self, token: str) -> None:
+        request = self._request
+        command = stage_command(request.settings.python or sys.executable, request.run, request.stage)
+        self._process = Process(command, on_line=request.on_line, env=request.env)
+
+    def reattach(self, token: str) -> bool:
+        return False
+
+    def follow(self) -> Ending:
+        return Ending(self._process.wait() == 0, self._process.describe_ending())
+
+    def cancel(self) -> None:
+        self._process.cancel()

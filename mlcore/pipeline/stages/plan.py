@@ -2,8 +2,10 @@
 
 import datetime as dt
 import logging
+import subprocess
 import time
 import uuid
+from pathlib import Path
 from typing import Any
 
 from mlcore.config import Pipeline
@@ -13,8 +15,8 @@ from mlcore.environment import user_name
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names
 from mlcore.features.pretrained.weights import pin_encoders
-from mlcore.learners.earlier_analysis import analysis_for
-from mlcore.learners.tuning.reuse import search_to_reuse
+from mlcore.pipeline.stages.transform import analysis_for
+from mlcore.pipeline.stages.tune import search_to_reuse
 from mlcore.records.data import Partition
 from mlcore.records.run import StageRecord
 from mlcore.registry.lineage import base_model_for, refresh_for_run
@@ -22,7 +24,6 @@ from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.runs.lookup import run_folder
 from mlcore.runs.plan import Plan
-from mlcore.runs.revision import revision_of
 from mlcore.runs.run import Run
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import locate
@@ -178,3 +179,12 @@ def _attachments_of(config: Pipeline) -> dict[str, str]:
         except UnicodeDecodeError:
             raise ConfigError(f"{key}: {address} is not UTF-8. Save it in that encoding.") from None
     return attachments
+
+
+def revision_of(file: Path) -> str | None:
+    """None outside a checkout, or without git."""
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=file.parent, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.strip()

@@ -1,18 +1,22 @@
 """One stage or step of a stored run, as the whole work of a process."""
 
 import argparse
+import logging
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from mlcore.environment import exit_process, set_up_process
-from mlcore.errors import MlcoreError
-from mlcore.pipeline.launchers.gpus import claim_gpus
+from mlcore.environment import exit_process, heavy_imports, set_up_process
+from mlcore.errors import ConfigError, MlcoreError
+from mlcore.pipeline.launchers.launcher import TRAINING_STAGES
 from mlcore.pipeline.stages.runner import failure_recorded, run_here
 from mlcore.pipeline.stages.table import STAGES, STEPS, stored_key
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun, Run
 from mlcore.runs.standalone import REQUEST_FILE, StandaloneRun, StepRequest
 from mlcore.storage import locate
+
+log = logging.getLogger(__name__)
 
 
 def main(before_imports: Callable[[], None] | None = None) -> None:
@@ -45,3 +49,21 @@ def _needs_tensorflow(run: Run, name: str) -> bool:
     with suppress(Exception):
         return name not in ("select", "publish", *STEPS) and stored_key(run, name) is None
     return False
+
+
+def claim_gpus(run: BaseRun, stage: str) -> None:
+    """Hide them from a stage that does not need them. Fail one that asked for them and would run on the CPU."""
+    if not run.config.placement(stage).launcher_settings.wants_gpu:
+        if stage not in ("tune", *TRAINING_STAGES):
+            os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        return
+    with heavy_imports():
+        import tensorflow as tf
+
+    if found := tf.config.list_physical_devices("GPU"):
+        log.info("%s: TensorFlow sees %s", stage, ", ".join(device.name for device in found))
+        return
+    raise ConfigError(
+        f"stages.{stage} asks for a GPU, and TensorFlow sees none. Install `tensorflow[and-cuda]` where the stage "
+        "runs, with the driver and CUDA on LD_LIBRARY_PATH. With MLCORE_DEBUG=1, TensorFlow says what it cannot load."
+    )

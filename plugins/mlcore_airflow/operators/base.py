@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from mlcore.errors import MlcoreError
+from mlcore.errors import ConfigError, MlcoreError
 from mlcore.storage.credentials import credentials_from
 from mlcore_airflow.credentials import database_variables, storage_credentials
 from mlcore_airflow.pipelines import PipelineSource, load_pipeline
-from mlcore_airflow.pods import as_pod
 
 FAILURE_KEY = "mlcore_failure"
 """The XCom in which a failed task leaves its reason, for the Models page. The store may be what failed."""
@@ -66,3 +65,28 @@ def _end_log_with_reason(context: Context) -> None:
     reason = str(context.get("exception") or "The task was stopped from outside.")
     log.error("%s", reason)
     context["ti"].xcom_push(FAILURE_KEY, reason.strip().rpartition("\n")[2])
+
+
+def as_pod(fields: dict[str, Any]) -> Any:
+    """A `V1Pod`."""
+    try:
+        from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
+    except ImportError:
+        raise ConfigError(
+            'executor_config.pod_override needs Airflow\'s Kubernetes provider: pip install ".[kubernetes]"'
+        ) from None
+    # The client requires the list, which an override of labels or of the node has no use for.
+    spec = {"spec": {"containers": [], **fields["spec"]}} if isinstance(fields.get("spec"), dict) else {}
+    try:
+        return PodGenerator.deserialize_model_dict(_quantities_as_text(fields | spec))
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"executor_config.pod_override is no valid pod: {error}") from None
+
+
+def _quantities_as_text(value: Any, key: str = "") -> Any:
+    """A manifest may say `cpu: 2`, and the client may not."""
+    if isinstance(value, dict) and key in ("limits", "requests"):
+        return {name: str(amount) for name, amount in value.items()}
+    if isinstance(value, dict):
+        return {name: _quantities_as_text(item, name) for name, item in value.items()}
+    return list(map(_quantities_as_text, value)) if isinstance(value, list) else value

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
-from mlcore.pipeline.commands import pin, rollback
+from mlcore.pipeline.commands import intervene
 from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
 from mlcore_airflow.assets import live_event, live_model
@@ -39,13 +39,12 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
     state, last, actions = overview.state, overview.last, {}
     live, fallback = state.live, state.fallback
 
-    def roll_back(by: str, reason: str) -> None:
-        with _announcing(listing):
-            rollback.rollback(_settings(listing), fallback, reason=reason, by=by)
+    def performing(intervention: Callable[..., object], *arguments: object) -> Callable[[str, str], None]:
+        def perform(by: str, reason: str) -> None:
+            with _announcing(listing):
+                intervention(_settings(listing), *arguments, reason=reason, by=by)
 
-    def undo(by: str, reason: str) -> None:
-        with _announcing(listing):
-            rollback.undo_rollback(_settings(listing), reason=reason, by=by)
+        return perform
 
     def accept(by: str, reason: str) -> None:
         assert last
@@ -63,16 +62,16 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
         actions["accept"] = Action("Accept the day and run again", _effect_of_accepting(last) + paused, accept)
     if fallback:
         effect = f"Version {live} is withdrawn, and version {fallback} is served. DAGs that wait for the model rerun."
-        actions["rollback"] = Action("Roll back", effect, roll_back)
+        actions["rollback"] = Action("Roll back", effect, performing(intervene.rollback, fallback))
     if live and state.rollbacks and (withdrawn := max(state.rollbacks[-1].entry.withdrawn)) > live:
         effect = f"Version {withdrawn} is served again, in place of version {live}."
-        actions["undo-rollback"] = Action("Undo the rollback", effect, undo)
+        actions["undo-rollback"] = Action("Undo the rollback", effect, performing(intervene.undo_rollback))
     if state.pin:
         effect = f"The next model that passes the gate replaces version {live}."
-        actions["unpin"] = Action("Unpin", effect, lambda by, why: pin.unpin(_settings(listing), reason=why, by=by))
+        actions["unpin"] = Action("Unpin", effect, performing(intervene.unpin))
     elif live:
         effect = f"Version {live} stays live until it is unpinned. Runs go on recording versions."
-        actions["pin"] = Action("Pin", effect, lambda by, why: pin.pin(_settings(listing), reason=why, by=by))
+        actions["pin"] = Action("Pin", effect, performing(intervene.pin))
     return actions
 
 

@@ -21,7 +21,7 @@ from mlcore.data.columns.image.decoding import compiled_thumbnail, tf
 from mlcore.errors import DataError
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.validation import Validated
-from mlcore.registry.stale import find_stale
+from mlcore.registry.lineage import find_stale
 from mlcore.runs.lookup import latest_run
 from mlcore.serving.batch import predict_file
 from tests.data.columns.cells import read_column

@@ -4,7 +4,7 @@ import pytest
 
 import mlcore
 from mlcore.data import sources
-from mlcore.registry.stale import find_stale
+from mlcore.registry.lineage import find_stale
 from tests.data.sources.shelves import ShelfSource
 from tests.pipelines import LAST_DAY, days_ago, sales, write_project
 

@@ -20,7 +20,7 @@ from mlcore.pipeline.commands.backtest import Variant, backtest
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
-from mlcore.registry.stale import find_stale
+from mlcore.registry.lineage import find_stale
 from tests.data.sources.databases import digests, in_sqlite, query_project, rows_of, sqlite_project, stored_bytes
 from tests.pipelines import LAST_DAY, days_ago, run_to, write_project
 

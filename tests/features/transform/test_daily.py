@@ -15,7 +15,7 @@ from mlcore.learners.trained_on import lineage_digests, run_digests
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.plan import plan
 from mlcore.records.training import Transformed
-from mlcore.registry.stale import find_stale
+from mlcore.registry.lineage import find_stale
 from mlcore.storage import locate
 from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_day, write_project
 

@@ -13,7 +13,7 @@ from mlcore.config.loading import with_form_overrides
 from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
 from mlcore.pipeline.commands.check import cached_stages, drafted_through
-from mlcore.pipeline.commands.explain import explain
+from mlcore.pipeline.commands.score import explain
 from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.records.training import Trained, Transformed
 from mlcore.serving.batch import predict_file

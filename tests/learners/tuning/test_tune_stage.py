@@ -14,8 +14,7 @@ from mlcore.pipeline.stages.plan import draft_plan, plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Trained, Tuned
 from mlcore.records.validation import Validated
-from mlcore.registry.inventory import OutputName, stored_outputs, stored_runs
-from mlcore.registry.retention import what_to_keep
+from mlcore.registry.retention import OutputName, stored_outputs, stored_runs, what_to_keep
 from mlcore.registry.state import State
 from tests.pipelines import LAST_DAY, days_ago, run_to, write_project
 

@@ -11,8 +11,7 @@ import psutil
 import pytest
 
 from mlcore.config import load_config
-from mlcore.pipeline.commands.backfill import run_days
-from mlcore.pipeline.commands.backfill.workers import workers_for
+from mlcore.pipeline.commands.backfill import run_days, workers_for
 from mlcore.records.run import Failure
 from mlcore.registry.log import Registry
 from mlcore.storage.workspace import Workspace

@@ -7,7 +7,7 @@ import pytest
 
 from mlcore.errors import ConfigError
 from mlcore.pipeline import launchers
-from mlcore.pipeline.launchers.gpus import claim_gpus
+from mlcore.pipeline.stages.process import claim_gpus
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.storage.workspace import Workspace
 

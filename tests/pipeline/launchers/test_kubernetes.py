@@ -13,7 +13,6 @@ import yaml
 from mlcore.config import load_config
 from mlcore.errors import ConfigError, DataError, MlcoreError
 from mlcore.pipeline import launchers
-from mlcore.pipeline.launchers import job as jobs
 from mlcore.pipeline.launchers import kubernetes
 from mlcore.pipeline.launchers.kubernetes_api import Namespace
 from mlcore.pipeline.launchers.kubernetes_job import job_manifest
@@ -52,7 +51,7 @@ def control_plane(tmp_path_factory):
 @pytest.fixture
 def cluster(control_plane, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", control_plane.kubeconfig)
-    monkeypatch.setattr(jobs, "_LONGEST_POLL_SECONDS", 1)
+    monkeypatch.setattr(launchers, "_LONGEST_POLL_SECONDS", 1)
     yield control_plane
     control_plane.api.delete(control_plane.path("jobs"), params={"propagationPolicy": "Background"})
     until(lambda: not control_plane.all("jobs") and not control_plane.all("pods"))

@@ -10,7 +10,6 @@ from google.cloud.aiplatform.utils.console_utils import custom_job_console_uri
 from mlcore.config import load_config
 from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline import launchers
-from mlcore.pipeline.launchers import job as jobs
 from mlcore.pipeline.launchers import vertex as launcher
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.run import Failure
@@ -23,7 +22,7 @@ PLACE = {"launcher": "vertex", "project": "acme", "region": "europe-west4", "ima
 
 @pytest.fixture
 def vertex(emulator, monkeypatch):
-    monkeypatch.setattr(jobs, "_FIRST_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(launchers, "_FIRST_POLL_SECONDS", 0.01)
     with VertexEmulator() as running:
         monkeypatch.setenv(EMULATOR_VARIABLE, running.url)
         yield running

@@ -15,10 +15,9 @@ from mlcore.config.loading import with_overrides
 from mlcore.errors import MlcoreError
 from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.trained_on import seen_test_rows
-from mlcore.pipeline.commands.explain import explain
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.rollback import rollback
-from mlcore.pipeline.commands.score import score_model
+from mlcore.pipeline.commands.intervene import rollback
+from mlcore.pipeline.commands.score import explain, score_model
 from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.data import last_day_of

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from mlcore.errors import ConfigError, MlcoreError
-from mlcore.pipeline.commands.rollback import rollback, undo_rollback
+from mlcore.pipeline.commands.intervene import rollback, undo_rollback
 from tests.registry.nights import PIPELINE, Nights, version
 from tests.registry.targets.mlflow_server import QUIET, running_mlflow
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from mlcore.errors import ConfigError, StorageError
-from mlcore.pipeline.commands import rollback as rollback_module
+from mlcore.pipeline.commands import intervene as rollback_module
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
 from mlcore.storage.local import LocalLocation

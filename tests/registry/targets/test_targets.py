@@ -4,7 +4,7 @@ import pytest
 
 from mlcore.errors import MlcoreError
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.targets import TARGETS, targets_behind
 from mlcore.registry.log import Registry
 from tests.registry.nights import version

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from mlcore.errors import ConfigError, MlcoreError
-from mlcore.pipeline.commands.rollback import rollback
+from mlcore.pipeline.commands.intervene import rollback
 from mlcore.storage import locate
 from mlcore.vertex_client import EMULATOR_VARIABLE
 from tests.registry.nights import PIPELINE, Nights, version

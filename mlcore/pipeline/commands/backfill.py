@@ -6,24 +6,77 @@ the real plan adopts it only if it has the same inputs, and otherwise makes its 
 """
 
 import datetime as dt
+import itertools
+import os
+import sys
 import uuid
-from collections.abc import Collection, Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.data.sources.connections import connection_variables
 from mlcore.data.sources.partitions import refresh_window
 from mlcore.errors import ConfigError, MlcoreError
-from mlcore.pipeline.commands.backfill.workers import Workers, workers_for
 from mlcore.pipeline.stages.decide import may_skip
 from mlcore.pipeline.stages.plan import draft_plan, plan, resolve_date
 from mlcore.pipeline.stages.runner import run_monitor, run_night, run_stage
 from mlcore.pipeline.stages.table import stages_before, stored_key
+from mlcore.processes import Interpreter
 from mlcore.records.run import Failure, RunResult, StageRecord
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
+
+_POLL_SECONDS = 0.02
+
+
+class Workers:
+    """At most `count` interpreters, started when they are needed. One that dies fails its own call and no other.
+
+    `variables` are added to their environment.
+    """
+
+    def __init__(self, count: int, variables: Mapping[str, str]) -> None:
+        self.count = count
+        # OpenMP's idle threads would otherwise spin on the cores that the other workers need.
+        self._variables = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive"), **variables}
+        self._idle: list[Interpreter] = []
+        self.running: dict[Any, Interpreter] = {}
+
+    def start(self, key: Hashable, label: str, function: Callable[..., object], *arguments: object) -> None:
+        """`label` starts each line that the call logs."""
+        worker = self.running[key] = self._idle.pop() if self._idle else Interpreter(self._variables)
+        worker.call(lambda line: print(f"[{label}] {line}", file=sys.stderr), function, *arguments)
+
+    def next_answer(self) -> tuple[Any, Any]:
+        """The key of a call that has ended, and what it returned, or its `Failure`."""
+        key = next(key for key in itertools.cycle(self.running) if self.running[key].is_done(_POLL_SECONDS))
+        try:
+            answer = self.running[key].result("Its process")
+        except MlcoreError as error:
+            self.running.pop(key).close()
+            cure = "Run the day again, perhaps with fewer --jobs."
+            return key, Failure.of(MlcoreError(f"{error} {cure}") if error.retryable else error)
+        self._idle.append(self.running.pop(key))
+        return key, answer
+
+    def stop_running(self) -> None:
+        while self.running:
+            self.running.popitem()[1].close()
+
+    def close(self) -> None:
+        self.stop_running()
+        while self._idle:
+            self._idle.pop().close()
+
+
+@contextmanager
+def workers_for(jobs: int, variables: Mapping[str, str]) -> Iterator[Workers | None]:
+    """None for one job, which this process does itself."""
+    with closing(Workers(jobs, variables)) as workers:
+        yield workers if jobs > 1 else None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Withdraws the live version in favour of an earlier one, and undoes that."""
+"""How a person decides what is live: a rollback, the undoing of one, and a pin."""
 
 import datetime as dt
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from mlcore.pipeline.targets import align_targets, targets_behind
 from mlcore.records.base import Record
 from mlcore.records.registry import LogEntry
 from mlcore.registry.log import Registry
-from mlcore.registry.rollback import rollback_fields, undo_fields
+from mlcore.registry.promotion import rollback_fields, undo_fields
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import MARKER, in_serving, model_location
 from mlcore.storage.workspace import Workspace
@@ -35,7 +35,7 @@ def rollback(config: Pipeline, to: int | None = None, *, reason: str = "", by: s
         lingers = any(number in present for number in last.withdrawn)
         if lingers or targets_behind(config, registry, state):
             return _aligned(config, registry, last, resumed=True)
-    return _change(config, lambda now: {} if to and to == now.live else rollback_fields(now, to), reason, by)
+    return _record_rollback(config, lambda now: {} if to and to == now.live else rollback_fields(now, to), reason, by)
 
 
 def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> RolledBack:
@@ -47,10 +47,12 @@ def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> Ro
         return _aligned(config, registry, last, resumed=True)
     if not reason.strip():
         raise ConfigError("Undoing a rollback needs a reason, for whoever made it. Give one.")
-    return _change(config, undo_fields, reason, by)
+    return _record_rollback(config, undo_fields, reason, by)
 
 
-def _change(config: Pipeline, fields_for: Callable[[State], dict[str, Any]], reason: str, by: str | None) -> RolledBack:
+def _record_rollback(
+    config: Pipeline, fields_for: Callable[[State], dict[str, Any]], reason: str, by: str | None
+) -> RolledBack:
     registry = Registry(Workspace.of(config))
 
     def decide(state: State) -> LogEntry | None:
@@ -70,3 +72,35 @@ def _aligned(config: Pipeline, registry: Registry, entry: LogEntry | None, resum
     align_targets(config, registry)
     withdrawn, restored = (entry.withdrawn, entry.restored) if entry else ([], [])
     return RolledBack(live=registry.state().served[0], withdrawn=withdrawn, restored=restored, resumed=resumed)
+
+
+class Pinned(Record):
+    live: int
+    pinned: bool
+    changed: bool
+
+
+def pin(config: Pipeline, *, reason: str, by: str | None = None) -> Pinned:
+    """Runs go on recording versions, and none goes live. A rollback moves the pin to the version that it serves."""
+    if not reason.strip():
+        raise ConfigError("A pin needs a reason, which every run that it holds back will show. Give one.")
+    return _set_pin(config, True, reason, by)
+
+
+def unpin(config: Pipeline, *, reason: str = "", by: str | None = None) -> Pinned:
+    """The live version stays until the next run that passes the gate."""
+    return _set_pin(config, False, reason, by)
+
+
+def _set_pin(config: Pipeline, pinned: bool, reason: str, by: str | None) -> Pinned:
+    def decide(state: State) -> LogEntry | None:
+        if state.live is None:
+            raise ConfigError("No version is live, so none can be pinned. `mlcore run` makes one.")
+        unchanged = bool(state.pin and state.pin.reason == reason) if pinned else state.pin is None
+        now = dt.datetime.now(dt.UTC)
+        return None if unchanged else LogEntry(time=now, pinned=pinned, by=by or user_name(), reason=reason)
+
+    registry = Registry(Workspace.of(config))
+    state, entry = registry.change(decide)
+    align_targets(config, registry, ["reports"])
+    return Pinned(live=state.served[0], pinned=pinned, changed=entry is not None)
