@@ -122,15 +122,14 @@ def faults(data: DataSet, day: pd.DataFrame, random: np.random.Generator) -> Ite
 
 def profiler_of(data: DataSet) -> Callable[[pd.DataFrame], Profile]:
     settings = ProfileSettings.of(data.config)
-    profiler = Profiler(settings)
     types = {column.name: pa.float64() if column.type == "number" else pa.string() for column in settings.columns}
 
     def profile(day: pd.DataFrame) -> Profile:
         table = pa.table({name: pa.array(day[name], kind, from_pandas=True) for name, kind in types.items()})
         labelled = table.filter(table[data.label].is_valid())
-        tally = profiler.start()
-        profiler.add(tally, labelled)
-        return profiler.finish(tally, table.num_rows - labelled.num_rows)[0]
+        profiler = Profiler(settings)
+        profiler.add(labelled)
+        return profiler.finish(table.num_rows - labelled.num_rows)[0]
 
     return profile
 

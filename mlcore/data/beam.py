@@ -1,7 +1,6 @@
 """Runs Beam pipelines on the runner that `beam.args` names, and brings small results back to the driver."""
 
 import functools
-import json
 import logging
 import os
 import pickle
@@ -9,7 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from mlcore.environment import heavy_imports, verbose
 from mlcore.errors import ConfigError, MlcoreError
@@ -25,7 +24,7 @@ with heavy_imports():
 _LOCAL_RUNNERS = ("fnapi", "direct", "bundlebaseddirect", "switchingdirect")
 _DEFAULT_KEY = "GOOGLE_APPLICATION_CREDENTIALS"
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 def _names_the_job(record: logging.LogRecord) -> bool:
@@ -111,13 +110,11 @@ def _temp_location(args: Sequence[str]) -> str | None:
     return None if is_local and "://" in (shared or "") else shared
 
 
-def run_each(
-    function: Callable[[Any], Any], items: Sequence[Any], args: Sequence[str], exchange: Location
-) -> list[Any]:
+def run_each(function: Callable[[Any], T], items: Sequence[Any], args: Sequence[str], exchange: Location) -> list[T]:
     """`function` of each item, computed by Beam's workers, in the order of the items.
 
-    Results must suit JSON. They, and mlcore's own errors, return through `exchange`, a folder in the store, because
-    runners hand the driver nothing but a failure's text.
+    Results, and mlcore's own errors, return pickled through `exchange`, a folder in the store, because runners hand the
+    driver nothing but a failure's text.
     """
     if not items:
         return []
@@ -125,29 +122,24 @@ def run_each(
     try:
         with pipeline(args) as root:
             _ = root | beam.Create(list(enumerate(items))) | beam.Map(_run_one, function, folder.url)
-        return [_result(folder, index) for index in range(len(items))]
+        return [_result(folder / str(index)) for index in range(len(items))]
     finally:
         folder.delete()
 
 
-def _result(folder: Location, index: int) -> Any:
+def _result(file: Location) -> Any:
     try:
-        return json.loads((folder / str(index)).read_bytes())
+        result = pickle.loads(file.read_bytes())
     except FileNotFoundError:
-        Failure.raise_if_stored(folder / f"{index}-failure")
-        raise MlcoreError(
-            f"No worker wrote {folder / str(index)}. Check that Beam's workers share that folder."
-        ) from None
+        raise MlcoreError(f"No worker wrote {file}. Check that Beam's workers share that folder.") from None
+    if isinstance(result, Failure):
+        raise result.as_error()
+    return result
 
 
 def _run_one(numbered: tuple[int, Any], function: Callable[[Any], Any], folder: str) -> None:
     index, item = numbered
-    try:
-        result = function(item)
-    except MlcoreError as error:
-        Failure.of(error).write(locate(folder) / f"{index}-failure")
-    else:
-        (locate(folder) / str(index)).write_bytes(json.dumps(result).encode())
+    (locate(folder) / str(index)).write_bytes(pickle.dumps(_unless_failed(item, function)))
 
 
 class Pass(Protocol):
@@ -178,15 +170,10 @@ def run_passes(
                     | f"Merge{number}" >> beam.CombineGlobally(_Merge(merge))
                     | f"Settle{number}" >> beam.Map(_settle, current, (folder / f"pass-{number}").url)
                 )
-        if not (last := folder / f"pass-{passes}").exists():
-            raise MlcoreError(f"No worker wrote {last}. Check that Beam's workers share that folder.")
-        result = _stored_pass(last.url)
+        return _result(folder / f"pass-{passes}")
     finally:
         _stored_pass.cache_clear()
         folder.delete()
-    if isinstance(result, Failure):
-        raise result.as_error()
-    return result
 
 
 @functools.lru_cache(maxsize=1)
@@ -204,7 +191,7 @@ def _settle(found: Any, current: str, following: str) -> str:
     return following
 
 
-def _unless_failed(step: Pass | Failure, work: Callable[[Pass], Any]) -> Any:
+def _unless_failed(step: Any, work: Callable[[Any], Any]) -> Any:
     """An error takes the place of all that follows from it."""
     try:
         return step if isinstance(step, Failure) else work(step)

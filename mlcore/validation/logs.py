@@ -1,18 +1,27 @@
 """Judges each day of a log against the days before it. A broken day cannot be left out, since histories span it."""
 
 import datetime as dt
+import functools
 from collections.abc import Collection
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from mlcore.config import Pipeline
-from mlcore.data.events.days import profiled_days
+from mlcore.data.columns.declared import DAY
+from mlcore.data.events.index import on_beam
 from mlcore.data.events.logs import Log, title_of
-from mlcore.data.events.needs import config_of
+from mlcore.data.events.needs import Span, config_of, role_of
+from mlcore.data.events.passes import store_day
 from mlcore.data.events.rows import BuiltRows, EventRows
+from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.stored import StoredPartition
 from mlcore.errors import DataError, MissingDataError
+from mlcore.records.data import ParsedPartition, Partition
 from mlcore.runs.plan import Plan
-from mlcore.storage.fingerprints import fingerprint
+from mlcore.storage.fingerprints import fingerprint, library_line
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.verdicts import RuleKeys
 from mlcore.validation.window import judge_window
@@ -24,7 +33,7 @@ def checked_rows(plan: Plan, accepted: Collection[dt.date]) -> BuiltRows:
     """The days of a run's window whose labels are known, built once the logs have passed."""
     rows = EventRows.of_run(plan.config, plan.partitions, plan.date, plan.code)
     warnings = [
-        warning for log in rows.logs.values() for warning in _judge(plan.config, log, RuleKeys.of(plan), accepted)
+        warning for log in rows.logs.values() for warning in judge_log(plan.config, log, RuleKeys.of(plan), accepted)
     ]
     built = rows.build(rows.labelled_days)
     if not built.partitions:
@@ -38,11 +47,11 @@ def checked_rows(plan: Plan, accepted: Collection[dt.date]) -> BuiltRows:
     return replace(built, notes=[*warnings, *built.notes])
 
 
-def _judge(config: Pipeline, log: Log, rules: RuleKeys, accepted: Collection[dt.date]) -> list[str]:
+def judge_log(config: Pipeline, log: Log, rules: RuleKeys, accepted: Collection[dt.date]) -> list[str]:
     """Raises if a day has anomalies that nobody has accepted. Returns warnings about those that are used anyway."""
     view = config_of(config, log.name)
     rules = rules.model_copy(update={"reading": fingerprint(log.name, ProfileSettings.of(view))})
-    judged = judge_window(Workspace.of(config), view, profiled_days(view, log), rules, accepted, None)
+    judged = judge_window(Workspace.of(config), view, _profiled_days(view, log), rules, accepted, None)
     lines = {
         each.partition.source.date: f"{each.partition.source.date}: {each.anomalies[0].message}"
         for each in judged
@@ -57,4 +66,37 @@ def _judge(config: Pipeline, log: Log, rules: RuleKeys, accepted: Collection[dt.
         f"Validation stopped at {title_of(log.name)}:\n{shown}{more}"
         f"Something is wrong with the events of {first} in {title_of(log.name)}. Correct them or, if the change is "
         f"real, run `mlcore accept {config.origin.arguments} --date {first}`. Then run the day again."
+    )
+
+
+def _profiled_days(view: Pipeline, log: Log) -> list[StoredPartition]:
+    """The days that have events, even where one file holds them all. `view` is the log's `config_of`."""
+    if view.data.dated or not log.shards:
+        dated = (each for each in log.partitions if each.source.date and each.source.date >= log.known.first)
+        return [each for each in dated if each.reading.parsed.rows]
+    workspace, profiling = Workspace.of(view), ProfileSettings.of(view)
+    outputs, groupings = workspace.outputs("partition", ParsedPartition), log.shards[0].indexes
+    shards = {day: [each.path for each in log.shards if day in each.days] for day in log.known.days}
+
+    def key_of(day: dt.date) -> str:
+        digests = [log.digests(by, Span(day, day)) for by in groupings]
+        return fingerprint(library_line(), profiling, day, log.events_in(Span(day, day)), digests)
+
+    keys = {day: key_of(day) for day in shards if shards[day]}
+    new = [(day, key, shards[day]) for day, key in keys.items() if outputs.find(key) is None]
+    on_beam(view, functools.partial(_profile, workspace, profiling), new)
+    file, stored = log.partitions[0].source.files[0], []
+    for day, key in keys.items():
+        # A verdict goes by the digests of a day's files, and the whole file has another one every night.
+        source = Partition(date=day, role=role_of(log.name), files=[file.model_copy(update={"digest": key})])
+        if output := outputs.find(key):
+            stored.append(StoredPartition.of(source, output))
+    return stored
+
+
+def _profile(workspace: Workspace, profiling: ProfileSettings, task: tuple[dt.date, str, list[str]]) -> None:
+    day, key, paths = task
+    tables = (read_shards([(workspace.home / path).url]) for path in paths)
+    store_day(
+        workspace, key, day, profiling, ((each.filter(pc.equal(each[DAY], pa.scalar(day))), 0) for each in tables)
     )

@@ -1,6 +1,7 @@
 """Made-up days of orders, as tables, as profiles and as a project on disk."""
 
 import datetime as dt
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -31,12 +32,12 @@ ORDERS = configured()
 
 
 def profiled(*tables, config=ORDERS):
-    """Each table goes through a tally of its own, as if on another worker."""
-    profiler = Profiler(ProfileSettings.of(config))
-    tallies = [profiler.start() for _ in tables]
-    for tally, table in zip(tallies, tables, strict=True):
-        profiler.add(tally, table)
-    return profiler.finish(profiler.merge(tallies))
+    """Each table goes through a profiler of its own, as if on another worker."""
+    profilers = [Profiler(ProfileSettings.of(config)) for _ in tables]
+    for profiler, table in zip(profilers, tables, strict=True):
+        profiler.add(table)
+    profilers[0].merge(pickle.loads(pickle.dumps(profilers[1:])))
+    return profilers[0].finish()
 
 
 def date(number):

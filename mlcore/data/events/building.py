@@ -13,7 +13,7 @@ from mlcore.config import Pipeline
 from mlcore.config.events import start_of
 from mlcore.config.history import OWN_ROWS
 from mlcore.data.events import index, passes
-from mlcore.data.events.index import Index, IndexedShard, KeyRange, on_beam, paths_in
+from mlcore.data.events.index import IndexedShard, KeyRange, on_beam, paths_in
 from mlcore.data.events.logs import Log, title_of
 from mlcore.data.events.needs import DAY, REVISION, Grouping, Span, days_read, definition_of, groupings_of
 from mlcore.data.events.passes import DayTask, KeyTask
@@ -90,17 +90,7 @@ class RowBuilder:
         assert self.config.data.each
         tasks = self._divided(Grouping.of(self.config.data.each), Span(days[0], days[-1]), 0, f"{work}/each")
         listed = on_beam(self.config, functools.partial(passes.list_entities, self.config, days), tasks)
-        keys = [each.by for each in index.settings_for_rows(self.config)]
-        return [
-            IndexedShard(
-                name=shard["path"],
-                path=shard["path"],
-                date=dt.date.fromisoformat(shard["day"]),
-                indexes=dict(zip(keys, map(Index.model_validate, shard["indexes"]), strict=True)),
-            )
-            for shards in listed
-            for shard in shards
-        ]
+        return [shard for shards in listed for shard in shards]
 
     def _divided(self, grouping: Grouping, times: Span, rows: int, work: str) -> list[KeyTask]:
         events, days = self.logs[grouping.log], self._days_read(times)[grouping.log]

@@ -121,7 +121,7 @@ def indexed(
     found = {key: output.value for each in keys.values() for key in each if (output := outputs.find(key))}
     new = [(path, each) for path, each in keys.items() if not found.keys() >= set(each)]
     for made in on_beam(config, functools.partial(_index, workspace, settings), new):
-        found |= {key: Index.model_validate_json(text) for key, text in made.items()}
+        found |= made
     return [
         IndexedShard(name, path, date, {each.by: found[key] for each, key in zip(settings, keys[path], strict=True)})
         for name, path, date in shards
@@ -135,11 +135,11 @@ def on_beam(config: Pipeline, function: Callable[[Any], Any], items: Sequence[An
     return run_each(function, items, config.beam.args, Workspace.of(config).outputs("index", Index).folder)
 
 
-def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str, list[str]]) -> dict[str, str]:
+def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str, list[str]]) -> dict[str, Index]:
     path, keys = shard
     table, outputs = read_shards([(workspace.home / path).url]), workspace.outputs("index", Index)
     writers = (functools.partial(write_index, table, each, workspace.home) for each in settings)
-    return {key: outputs.obtain(key, write).value.model_dump_json() for key, write in zip(keys, writers, strict=True)}
+    return {key: outputs.obtain(key, write).value for key, write in zip(keys, writers, strict=True)}
 
 
 def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder: Location) -> Index:

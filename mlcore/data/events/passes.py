@@ -51,14 +51,14 @@ class DayTask:
     dropped: int = 0
 
 
-def list_entities(config: Pipeline, days: list[dt.date], task: KeyTask) -> list[dict[str, object]]:
+def list_entities(config: Pipeline, days: list[dt.date], task: KeyTask) -> list[index.IndexedShard]:
     """Writes the rows of `data.each`, and returns their shards."""
     home, by = Workspace.of(config).home, task.grouping.by
     events = read_events(home, task.events, [TEXT + name for name in by], task.keys)
     measures = Measures(config, task.grouping, timeline_of(events), task.known)
     one_event = pc.index_in(pa.array(measures.timeline.keys), events[KEY].combine_chunks())
     entities = pa.table({name: events[TEXT + name].take(one_event) for name in by})
-    shards: list[dict[str, object]] = []
+    shards: list[index.IndexedShard] = []
     for day in days:
         start = int(day_starts(np.array([day], "datetime64[D]"), config.schedule.timezone)[0])
         active = entities.filter(pa.array(measures.active_keys(start)))
@@ -67,11 +67,12 @@ def list_entities(config: Pipeline, days: list[dt.date], task: KeyTask) -> list[
             active = active.append_column(name, pa.repeat(pa.scalar(value, kind), active.num_rows))
         for first in range(0, active.num_rows, _SHARD_ROWS):
             table, folder = active.slice(first, _SHARD_ROWS), home / f"{task.output}/{len(shards)}"
-            indexes = [
-                index.write_index(table, each, home, folder / str(number)).model_dump(mode="json")
+            indexes = {
+                each.by: index.write_index(table, each, home, folder / str(number))
                 for number, each in enumerate(index.settings_for_rows(config))
-            ]
-            shards.append({"day": str(day), "path": _write(table, home, folder, "rows.parquet"), "indexes": indexes})
+            }
+            path = _write(table, home, folder, "rows.parquet")
+            shards.append(index.IndexedShard(path, path, day, indexes))
     return shards
 
 
@@ -127,14 +128,13 @@ def store_day(
 
     def write(folder: Location) -> ParsedPartition:
         profiler, shards, unlabelled = Profiler(profiling), list[Shard](), dropped
-        tally = profiler.start()
         for table, left_out in tables:
             unlabelled += left_out
             if table.num_rows:
                 path = _write(table, workspace.home, folder, f"rows-{len(shards):05}.parquet")
                 shards.append(Shard(path=path, rows=table.num_rows))
-                profiler.add(tally, table)
-        profile, statistics = profiler.finish(profiler.merge([tally]), unlabelled)
+                profiler.add(table)
+        profile, statistics = profiler.finish(unlabelled)
         rows = sum(shard.rows for shard in shards)
         days = {day: rows} if rows else {}
         parsed = ParsedPartition(

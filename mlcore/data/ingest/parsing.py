@@ -14,7 +14,7 @@ from mlcore.data.beam import beam, pipeline
 from mlcore.data.columns.declared import DAY
 from mlcore.data.ingest.day_shards import day_shards
 from mlcore.data.ingest.profiles import ProfileSettings, UnusableCells
-from mlcore.data.ingest.statistics import Profiler, Tally
+from mlcore.data.ingest.statistics import Profiler
 from mlcore.data.ingest.stored import BAD_ROWS, READING, STATISTICS, Reading, StoredPartition
 from mlcore.data.readers.batches import Batch
 from mlcore.data.readers.digests import ChangedFile, check_unchanged
@@ -52,7 +52,7 @@ class _Part:
     """What one task has made."""
 
     task: _Task
-    tally: Tally
+    profiler: Profiler
     shards: list[Shard] = field(default_factory=list)
     read: int = 0
     dropped: int = 0
@@ -89,7 +89,7 @@ def ingest(
             | beam.Create(tasks)
             | beam.FlatMap(_run_task, workspace.home.url, parsing, profiling, since)
             | beam.GroupByKey()
-            | beam.Map(_finish, profiling)
+            | beam.MapTuple(_finish)
         )
     return {key: _outcome(workspace, attempts[key], partition, parsing) for key, partition in partitions.items()}
 
@@ -144,13 +144,12 @@ def _run_task(
     if task.of > 1:
         return [(task.attempt, part)]
     # The local runner keeps all that is shuffled in memory, which a year of days would fill with sketches.
-    _finish((task.attempt, [part]), profiling)
+    _finish(task.attempt, [part])
     return []
 
 
 def _parse(task: _Task, home: str, parsing: ParseSettings, profiling: ProfileSettings, since: dt.date) -> _Part:
-    profiler = Profiler(profiling)
-    part = _Part(task, profiler.start(), failure=task.failure)
+    part = _Part(task, Profiler(profiling), failure=task.failure)
     attempt = locate(task.attempt)
     batches = read_pieces(task.pieces, parsing, task.partition.date)
     holds_every_day = parsing.time_column and task.partition.date is None and task.partition.role == "data"
@@ -163,7 +162,7 @@ def _parse(task: _Task, home: str, parsing: ParseSettings, profiling: ProfileSet
                 name = f"rows-{task.number:05}-{number:04}.parquet"
                 path = locate(home).relative(attempt / name)
                 part.shards.append(Shard(path=path, rows=_write(table, attempt, name)))
-            profiler.add(part.tally, table)
+            part.profiler.add(table)
             days = table[DAY].drop_null().value_counts()
             part.days.update({day["values"]: day["counts"] for day in days.to_pylist()})
     except MlcoreError as error:
@@ -186,11 +185,9 @@ def _counted(batches: Iterable[Batch], part: _Part) -> Iterator[pa.Table]:
             part.unusable.append((name, UnusableCells(counts=Counter(each.reason for each in faults), first=first)))
         if batch.bad:
             part.bad_rows += len(batch.bad)
-            shown = batch.bad[: _BAD_ROWS_SHOWN - len(part.first_bad)]
-            part.first_bad += map(str, shown)
-            rows = ({"file": row.file, "line": row.line, "reason": row.reason, "text": row.text} for row in batch.bad)
+            part.first_bad += map(str, batch.bad[: _BAD_ROWS_SHOWN - len(part.first_bad)])
             file = locate(part.task.attempt) / f"{BAD_ROWS}/{part.task.number:05}-{number:05}.jsonl"
-            file.write_bytes("".join(f"{json.dumps(row)}\n" for row in rows).encode())
+            file.write_bytes("".join(f"{json.dumps(vars(row))}\n" for row in batch.bad).encode())
         yield batch.table
 
 
@@ -218,9 +215,8 @@ def _write(table: pa.Table, attempt: Location, name: str) -> int:
         return int(pq.read_metadata(folder / name).num_rows)
 
 
-def _finish(group: tuple[str, Iterable[_Part]], profiling: ProfileSettings) -> None:
-    attempt = locate(group[0])
-    parts = sorted(group[1], key=lambda part: part.task.number)
+def _finish(url: str, made: Iterable[_Part]) -> None:
+    attempt, parts = locate(url), sorted(made, key=lambda part: part.task.number)
     partition = parts[0].task.partition
     parsed = ParsedPartition(key=attempt.parent.name, date=partition.date, role=partition.role, shards=[], rows=0)
     if fault := next((part.fault for part in parts if part.fault), None):
@@ -229,9 +225,9 @@ def _finish(group: tuple[str, Iterable[_Part]], profiling: ProfileSettings) -> N
     if failure := next((part.failure for part in parts if part.failure), None):
         Reading(parsed=parsed, failure=failure).write(attempt / READING)
         return
-    profiler = Profiler(profiling)
     dropped = sum(part.dropped for part in parts)
-    profile, statistics = profiler.finish(profiler.merge([part.tally for part in parts]), dropped)
+    parts[0].profiler.merge([part.profiler for part in parts[1:]])
+    profile, statistics = parts[0].profiler.finish(dropped)
     shards = [shard for part in parts for shard in part.shards]
     read, written = sum(part.read for part in parts), sum(shard.rows for shard in shards)
     if [part.task.number for part in parts] != list(range(parts[0].task.of)) or not read == written == profile.rows:

@@ -5,19 +5,19 @@ steps to the graph and serves one data set, so its cost would grow with the days
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlcore.data.columns import values_of
 from mlcore.data.columns.declared import Column
-from mlcore.data.hashing import cell_hashes
+from mlcore.data.hashing import cell_hashes, mixed
 from mlcore.data.ingest.correlations import correlations, paired_columns, rank_signal, value_signals
 from mlcore.data.ingest.profiles import TOP_VALUES, ColumnProfile, Profile, ProfileSettings
-from mlcore.data.ingest.row_likeness import alike_pairs, checksum
-from mlcore.data.ingest.value_counts import ValueCounts
 from mlcore.environment import heavy_imports
 from mlcore.tasks import task_class
 
@@ -25,9 +25,57 @@ with heavy_imports():
     from tensorflow_data_validation.statistics.generators.basic_stats_generator import BasicStatsGenerator
     from tensorflow_metadata.proto.v0 import statistics_pb2
 
+# TFDV walks a hundred quantiles in Python for each quantile bucket: ten would cost more than parsing a day.
+_GENERATOR = BasicStatsGenerator(num_values_histogram_buckets=2, num_quantiles_histogram_buckets=1)
 SAMPLE_ROWS = 4096
 _QUANTILES = np.linspace(0, 1, 51)
 _LARGEST = float(np.finfo(np.float32).max)
+_TFDV_TOP_VALUES = 20
+_LONGEST_VALUE = 1024
+_PAIRS = 8192
+_ALIKE = 0.4
+"""Two rows are alike if they differ in at most this share of the columns in which the average pair does."""
+
+
+@dataclass
+class _ValueCounts:
+    """A category's most frequent values, in the fields where TFDV expects them.
+
+    Arrow counts each table exactly, several times faster than TFDV's sketch estimates it. Keeping only the head of the
+    counts bounds the memory for a column of ids.
+    """
+
+    listed: int
+    counts: Counter[str] = field(default_factory=Counter)
+    distinct: int = 0
+    """Exact up to `listed`, and a lower bound from there."""
+
+    def add(self, values: pa.Array) -> None:
+        counted = values.value_counts()
+        rows = counted.field("counts").to_numpy()
+        head = np.argsort(-rows, kind="stable")[: self._kept]
+        names = pc.utf8_slice_codeunits(counted.field("values").take(head), 0, _LONGEST_VALUE)
+        counts = Counter(dict(zip(names.to_numpy(zero_copy_only=False), rows[head].tolist(), strict=True)))
+        self.merge(_ValueCounts(self.listed, counts, len(counted)))
+
+    def merge(self, other: "_ValueCounts") -> None:
+        self.counts.update(other.counts)
+        self.distinct = max(self.distinct, other.distinct, len(self.counts))
+        if len(self.counts) > self._kept:
+            self.counts = Counter(dict(self.counts.most_common(self._kept)))
+
+    def fill(self, stats: Any) -> None:
+        """Complete a `StringStatistics`."""
+        stats.unique = self.distinct
+        for rank, (value, rows) in enumerate(self.counts.most_common(self.listed)):
+            stats.rank_histogram.buckets.add(low_rank=rank, high_rank=rank, label=value, sample_count=rows)
+            if rank < _TFDV_TOP_VALUES:
+                stats.top_values.add(value=value, frequency=rows)
+
+    @property
+    def _kept(self) -> int:
+        """More than are listed, since a value near the cut in one table may be above it in the sum."""
+        return 2 * self.listed
 
 
 @dataclass(frozen=True)
@@ -43,85 +91,70 @@ class _Measures:
     log_square: float
 
 
-@dataclass
-class Tally:
-    """What has been seen of a partition so far."""
-
-    basic: Any
-    """The accumulator of TFDV's generator."""
-    values: dict[str, ValueCounts]
-    fractional: set[str] = field(default_factory=set)
-    measures: dict[str, list[_Measures]] = field(default_factory=lambda: defaultdict(list))
-    aspects: dict[tuple[str, str], list[_Measures]] = field(default_factory=lambda: defaultdict(list))
-    correlations: dict[tuple[str, str], list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
-    checksums: Counter[str] = field(default_factory=Counter)
-    alike_pairs: float = 0.0
-    """Each table's share, times its rows."""
-
-
 class Profiler:
+    """What has been seen of a partition so far. Beam's workers pass it on pickled."""
+
     def __init__(self, settings: ProfileSettings) -> None:
         self._settings = settings
         self._paired = paired_columns(settings.columns)
-        self._categories = [column.name for column in settings.columns if values_of(column.type).measure is None]
-        # TFDV walks a hundred quantiles in Python for each quantile bucket: ten would cost more than parsing a day.
-        self._basic = BasicStatsGenerator(num_values_histogram_buckets=2, num_quantiles_histogram_buckets=1)
+        self._basic = _GENERATOR.create_accumulator()
+        categories = (column.name for column in settings.columns if values_of(column.type).measure is None)
+        self._values = {name: _ValueCounts(settings.listed_values) for name in categories}
+        self._fractional: set[str] = set()
+        self._measures: dict[tuple[str, str | None], list[_Measures]] = defaultdict(list)
+        """By column and aspect. None stands for the column's own measure."""
+        self._correlations: dict[tuple[str, str], list[tuple[float, int]]] = defaultdict(list)
+        self._checksums: Counter[str] = Counter()
+        self._alike_pairs = 0.0
+        """Each table's share, times its rows."""
 
-    def start(self) -> Tally:
-        values = {name: ValueCounts(self._settings.listed_values) for name in self._categories}
-        return Tally(self._basic.create_accumulator(), values)
-
-    def add(self, tally: Tally, table: pa.Table) -> None:
+    def add(self, table: pa.Table) -> None:
         if not table.num_rows:
             return
         arrays = {column.name: _usable(table[column.name].combine_chunks()) for column in self._settings.columns}
         lists = {name: _as_lists(array) for name, array in arrays.items()}
-        tally.basic = self._basic.add_input(tally.basic, pa.RecordBatch.from_pydict(lists))
-        for name, counts in tally.values.items():
+        self._basic = _GENERATOR.add_input(self._basic, pa.RecordBatch.from_pydict(lists))
+        for name, counts in self._values.items():
             counts.add(lists[name].values)
         for column in self._settings.columns:
-            if column.name not in tally.fractional and not values_of(column.type).are_whole(lists[column.name].values):
-                tally.fractional.add(column.name)
-        self._add_sample(tally, arrays, table.num_rows)
-        self._add_likeness(tally, arrays, table.num_rows)
+            if column.name not in self._fractional and not values_of(column.type).are_whole(lists[column.name].values):
+                self._fractional.add(column.name)
+        self._add_sample(arrays, table.num_rows)
+        self._add_hashes(arrays, table.num_rows)
 
-    def merge(self, tallies: list[Tally]) -> Tally:
-        merged, *others = tallies
-        merged.basic = self._basic.merge_accumulators([tally.basic for tally in tallies])
+    def merge(self, others: Sequence["Profiler"]) -> None:
+        self._basic = _GENERATOR.merge_accumulators([each._basic for each in (self, *others)])
         for other in others:
-            merged.fractional |= other.fractional
-            merged.checksums.update(other.checksums)
-            merged.alike_pairs += other.alike_pairs
-            for name, counts in other.values.items():
-                merged.values[name].merge(counts)
-            for name, measures in other.measures.items():
-                merged.measures[name] += measures
-            for aspect, measures in other.aspects.items():
-                merged.aspects[aspect] += measures
-            for pair, found in other.correlations.items():
-                merged.correlations[pair] += found
-        return merged
+            self._fractional |= other._fractional
+            self._checksums.update(other._checksums)
+            self._alike_pairs += other._alike_pairs
+            for name, counts in other._values.items():
+                self._values[name].merge(counts)
+            for measure, parts in other._measures.items():
+                self._measures[measure] += parts
+            for pair, found in other._correlations.items():
+                self._correlations[pair] += found
 
-    def finish(self, tally: Tally, dropped: int = 0) -> tuple[Profile, Any]:
+    def finish(self, dropped: int = 0) -> tuple[Profile, Any]:
         """The profile, and TFDV's `DatasetFeatureStatisticsList`."""
-        dataset = self._basic.extract_output(tally.basic)
+        dataset = _GENERATOR.extract_output(self._basic)
         features = {feature.path.step[0]: feature for feature in dataset.features}
-        for name in features.keys() & tally.values:
-            tally.values[name].fill(features[name].string_stats)
+        for name in features.keys() & self._values:
+            self._values[name].fill(features[name].string_stats)
         columns = {
-            column.name: self._column_profile(column, features[column.name], tally)
+            column.name: self._column_profile(column, features[column.name])
             for column in self._settings.columns
             if column.name in features
         }
         paired: dict[str, dict[str, float]] = defaultdict(dict)
-        for (name, phrase), found in tally.correlations.items():
+        for (name, phrase), found in self._correlations.items():
             paired[name][phrase] = round(sum(value * rows for value, rows in found) / sum(rows for _, rows in found), 3)
         rows = dataset.num_examples
-        alike = round(tally.alike_pairs / max(rows, 1), 4)
+        alike = round(self._alike_pairs / max(rows, 1), 4)
         profile = Profile(rows=rows, dropped=dropped, alike_pairs=alike, columns=columns, correlations=paired)
         return profile, statistics_pb2.DatasetFeatureStatisticsList(datasets=[dataset])
 
-    def _add_sample(self, tally: Tally, arrays: dict[str, pa.Array], rows: int) -> None:
+    def _add_sample(self, arrays: dict[str, pa.Array], rows: int) -> None:
         size = min(rows, SAMPLE_ROWS)
         # Random, because every nth row would beat against data that is itself periodic.
         chosen = pa.array(np.random.default_rng(0).choice(rows, size, replace=False)) if size < rows else None
@@ -130,7 +163,7 @@ class Profiler:
             sample = arrays[column.name] if chosen is None else arrays[column.name].take(chosen)
             for aspect, measured in values_of(column.type).aspects.items():
                 if len(found := measured(sample).drop_null().to_numpy().astype(np.float64)):
-                    tally.aspects[column.name, aspect].append(_summarised(found, rows / size))
+                    self._measures[column.name, aspect].append(_summarised(found, rows / size))
             if values_of(column.type).measure is None:
                 if column.name in self._paired:
                     signals += value_signals(column, sample)
@@ -138,48 +171,45 @@ class Profiler:
             measures = _measured(column, sample)
             present = measures[np.abs(measures) <= _LARGEST]
             if len(present):
-                tally.measures[column.name].append(_summarised(present, rows / size))
+                self._measures[column.name, None].append(_summarised(present, rows / size))
             if column.name in self._paired and values_of(column.type).is_compared:
                 signals.append(rank_signal(column, measures))
         for pair, value in correlations(signals).items():
-            tally.correlations[pair].append((value, rows))
+            self._correlations[pair].append((value, rows))
 
-    def _add_likeness(self, tally: Tally, arrays: dict[str, pa.Array], rows: int) -> None:
+    def _add_hashes(self, arrays: dict[str, pa.Array], rows: int) -> None:
         hashes = {name: cell_hashes(array) for name, array in arrays.items()}
-        labels = np.zeros(rows, np.uint64)
-        for column in self._settings.columns:
-            if column.role == "label":
-                labels += hashes[column.name]
-        tally.checksums.update({name: checksum(cells, labels) for name, cells in hashes.items()})
-        tally.alike_pairs += rows * alike_pairs(list(hashes.values()))
+        labels = sum((hashes[each.name] for each in self._settings.columns if each.role == "label"), np.uint64(0))
+        # Each value with its row's label. A checksum is a sum, so the order of rows and files does not matter.
+        for name, cells in hashes.items():
+            self._checksums[name] += int(mixed(cells * np.uint64(3) + labels).sum())
+        self._alike_pairs += rows * _alike_pairs(list(hashes.values()))
 
-    def _column_profile(self, column: Column, feature: Any, tally: Tally) -> ColumnProfile:
-        stats = feature.num_stats if values_of(column.type).measure == "value" else feature.string_stats
+    def _column_profile(self, column: Column, feature: Any) -> ColumnProfile:
+        kind, measures = values_of(column.type), self._measures[column.name, None]
+        stats = feature.num_stats if kind.measure == "value" else feature.string_stats
         figures: dict[str, Any] = {}
-        if values_of(column.type).measure is None:
+        if kind.measure is None:
             values: Counter[str] = Counter()
-            for value, rows in tally.values[column.name].counts.most_common(TOP_VALUES):
-                values[self._spelled(column, value)] += rows
+            for value, rows in self._values[column.name].counts.most_common(TOP_VALUES):
+                values[task_class(self._settings.task).spelling(value) if column.role == "label" else value] += rows
             figures = {"values": values, "distinct": stats.unique if stats.unique > TOP_VALUES else len(values)}
             if column.type == "tags":
                 figures["items"] = stats.common_stats.tot_num_values
-        elif tally.measures[column.name]:
-            figures = _pooled(tally.measures[column.name])
-            if values_of(column.type).measure == "value":
+        elif measures:
+            figures = _pooled(measures)
+            if kind.measure == "value":
                 figures["quantiles"][0], figures["quantiles"][-1] = stats.min, stats.max
-        figures["checksum"] = tally.checksums[column.name] % 2**64
+        figures["checksum"] = self._checksums[column.name] % 2**64
         present = stats.common_stats.num_non_missing
         # An array's elements may move together, so they count as one row.
-        sampled = min(sum(part.size for part in tally.measures[column.name]) or present, present)
+        sampled = min(sum(part.size for part in measures) or present, present)
         figures["aspects"] = {
             aspect: ColumnProfile(present=present, sampled=sum(part.size for part in parts), **_pooled(parts))
-            for aspect in values_of(column.type).aspects
-            if (parts := tally.aspects.get((column.name, aspect)))
+            for aspect in kind.aspects
+            if (parts := self._measures.get((column.name, aspect)))
         }
-        return ColumnProfile(present=present, sampled=sampled, whole=column.name not in tally.fractional, **figures)
-
-    def _spelled(self, column: Column, value: str) -> str:
-        return task_class(self._settings.task).spelling(value) if column.role == "label" else value
+        return ColumnProfile(present=present, sampled=sampled, whole=column.name not in self._fractional, **figures)
 
 
 def _usable(array: pa.Array) -> pa.Array:
@@ -233,3 +263,21 @@ def _pooled(parts: list[_Measures]) -> dict[str, Any]:
         square = sum(part.log_square * part.nonzero for part in parts) / nonzero
         figures |= {"log_size": mean, "log_spread": max(square - mean**2, 0) ** 0.5}
     return figures
+
+
+def _alike_pairs(columns: list[np.ndarray]) -> float:
+    """The share of pairs of rows that are alike, less the share that would be if the columns were independent."""
+    rows = len(columns[0])
+    if rows < 2:
+        return 0.0
+    random = np.random.default_rng(0)
+    first = random.integers(rows, size=_PAIRS)
+    second = (first + random.integers(1, rows, size=_PAIRS)) % rows
+    found, independent = np.zeros((2, _PAIRS), np.int32)
+    for place, cells in enumerate(columns):
+        differs = cells[first] != cells[second]
+        found += differs
+        # Each column's differences go to other pairs, which keeps how often it differs and nothing else.
+        independent += np.roll(differs, place)
+    limit = _ALIKE * found.mean()
+    return max(float((found <= limit).mean() - (independent <= limit).mean()), 0.0)

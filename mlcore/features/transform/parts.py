@@ -9,7 +9,7 @@ import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -142,7 +142,7 @@ def transform_parts(graph: FittedGraph, parts: Sequence[Part]) -> list[list[Piec
         ]
         write, exchange = functools.partial(_transform_piece, config, graph), next(iter(attempts.values()))
         reports = run_each(write, [task for _, task in tasks], config.beam.args, exchange)
-        pieces: dict[str, list[Any]] = {key: [] for key in attempts}
+        pieces: dict[str, list[PieceReport]] = {key: [] for key in attempts}
         for (key, _), report in zip(tasks, reports, strict=True):
             pieces[key].append(report)
         stored |= {key: outputs.commit(attempt, _PartReport(pieces=pieces[key])) for key, attempt in attempts.items()}
@@ -155,8 +155,8 @@ def _placed(output: Output[_PartReport], part: Part) -> list[PieceReport]:
     return [each.model_copy(update={"file": each.file.model_copy(update=place)}) for each in output.value.pieces]
 
 
-def _transform_piece(config: Pipeline, graph: FittedGraph, task: tuple[Piece, SplitName, str]) -> dict[str, Any]:
-    """Write one piece's examples to the file at the task's address, and return a `PieceReport`."""
+def _transform_piece(config: Pipeline, graph: FittedGraph, task: tuple[Piece, SplitName, str]) -> PieceReport:
+    """Write one piece's examples to the file at the task's address."""
     piece, split, url = task
     encoder, target, table = graph.encoder, locate(url), piece.read()
     read = table.num_rows
@@ -166,7 +166,7 @@ def _transform_piece(config: Pipeline, graph: FittedGraph, task: tuple[Piece, Sp
         table, outputs = table.filter(labelled), {name: values[labelled] for name, values in outputs.items()}
     file = ExampleFile(name=target.name, rows=table.num_rows)
     if not file.rows:
-        return PieceReport(file=file, unlabelled=read).model_dump(mode="json")
+        return PieceReport(file=file, unlabelled=read)
 
     tensors = {name: values for name, values in outputs.items() if not name.startswith("_")}
     if isinstance(encoder, TableEncoder):
@@ -188,4 +188,4 @@ def _transform_piece(config: Pipeline, graph: FittedGraph, task: tuple[Piece, Sp
         inputs=tally_inputs(config, table, encoder.inputs),
         highest={name: int(values.max()) for name, values in tensors.items() if values.dtype.kind == "i"},
         summary=None if config.has_windows else summary_of(table, encoder.inputs, outputs, graph.tensors, classes),
-    ).model_dump(mode="json")
+    )

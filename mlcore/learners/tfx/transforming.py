@@ -91,7 +91,7 @@ def transform_module(
         for split in SPLITS
         for index, piece in enumerate(pieces[split])
     ]
-    written = [_Written.model_validate(each) for each in run_each(_write, tasks, config.beam.args, folder)]
+    written = run_each(_write, tasks, config.beam.args, folder)
     files = {split: [each.file for each in written if each.split == split and each.file.rows] for split in SPLITS}
     rows = {split: sum(file.rows for file in files[split]) for split in SPLITS}
     require_examples(rule, rows)
@@ -134,7 +134,7 @@ def _raw_batches(types: Mapping[str, ValueType], piece: Piece) -> Iterator[pa.Re
     return (feature_batch(part, types) for part in _slices(piece.read()))
 
 
-def _write(task: _Task) -> dict[str, Any]:
+def _write(task: _Task) -> _Written:
     config, folder, table = task.config, locate(task.folder), task.piece.read()
     if config.forecast:
         order = (*config.forecast.keys, config.data.time_column)
@@ -164,7 +164,7 @@ def _write(task: _Task) -> dict[str, Any]:
         unlabelled=table.num_rows - seen.rows,
         tallies=seen.tallies,
         class_ids=seen.class_ids,
-    ).model_dump(mode="json")
+    )
 
 
 def _learn_label(config: Pipeline, table: pa.Table, outputs: pa.RecordBatch | None, seen: _Seen) -> None:

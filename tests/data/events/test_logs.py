@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from mlcore.data.events.coverage import days_late, empty_days
+from mlcore.data.events.logs import days_late, empty_days
 from mlcore.data.events.needs import Span
 from mlcore.data.sources.connections import connection_variables
 from mlcore.data.sources.partitions import awaited, refresh_window
