@@ -15,8 +15,7 @@ from mlcore.data.columns.declared import BLOCK, DAY, LAST_DAY, NAIVE, SCALE, SLI
 from mlcore.data.ingest.pieces import as_lists, read_shards, unprefixed
 from mlcore.data.ingest.split_rules import day_range, in_split, on_days
 from mlcore.data.ingest.steps import Steps
-from mlcore.data.ingest.timeline import ABSENT, Timeline, joined_keys, micros_of
-from mlcore.data.ingest.zeros import last_label, zero_rows
+from mlcore.data.ingest.timeline import ABSENT, Timeline, joined_keys, last_label, micros_of, zero_rows
 from mlcore.data.readers.buckets import key_buckets
 from mlcore.records.data import SPLITS, ParsedPartition, Role, SplitName, SplitRule, WildLabels, Windowing
 from mlcore.storage import Location

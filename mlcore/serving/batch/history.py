@@ -11,10 +11,9 @@ import pyarrow as pa
 from mlcore.data.columns.declared import DAY
 from mlcore.data.ingest.series_keys import MixedSeries, check_conflicts, with_likely_key
 from mlcore.data.ingest.steps import DAY_MICROS, Steps, from_clock, to_clock
-from mlcore.data.ingest.timeline import Timeline, joined_keys, micros_of
+from mlcore.data.ingest.timeline import Timeline, joined_keys, last_label, micros_of, zero_rows
 from mlcore.data.ingest.wild_labels import wild_in_history
 from mlcore.data.ingest.windows import with_blanks_for
-from mlcore.data.ingest.zeros import last_label, zero_rows
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import FilePiece
 from mlcore.serving.batch.inputs import check_columns
