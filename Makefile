@@ -22,10 +22,10 @@ demo: venv ## Retrain the flights example on a local Airflow
 test: venv ## Run the tests
 	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
 
-test-integration: venv tools ## Run the tests that need root and the system packages in .ci/run
+test-integration: venv tools ## Test with a real Airflow, a browser, PostgreSQL and S3; needs root and what .ci/run installs
 	$(BIN)/python -m pytest -m 'integration and not engine' -n $(JOBS) --dist loadfile $(ARGS)
 
-test-engines: tools ## Check the image, Beam's runners, Celery and the like; needs root, buildah, debootstrap, Go and Maven
+test-engines: tools ## Check Kubernetes, MySQL, MLflow, Beam's runners and the like; needs root, buildah, debootstrap, Go and Maven
 	test -x "$(TOOLS)/bin/fake-gcs-server" || \
 	  GOBIN="$(abspath $(TOOLS))/bin" go install github.com/fsouza/fake-gcs-server@v1.56.1
 	$(BIN)/python -m pytest -m engine -rs $(ARGS)

@@ -28,7 +28,10 @@ PIPELINES = {
     "browsed": {},
     "approved": {"gate": {"approval": {}}},
     "unanswered": {"gate": {"approval": {"timeout_hours": 0.002}}},
-    "cleared": {"train": {"epochs": 1_000_000, "early_stopping": False, "checkpoint_steps": 200}},
+    "cleared": {
+        "model": {"type": "network", "hidden_units": [8]},
+        "train": {"epochs": 1_000_000, "early_stopping": False, "checkpoint_steps": 200},
+    },
     "remote": {"stages": {"validate": {"launcher": "vertex", "project": "acme", "region": "us-east1", "image": "a"}}},
 }
 
@@ -140,6 +143,7 @@ def test_a_model_goes_live_when_approved_and_is_only_recorded_when_nobody_answer
     assert (result["status"], "nobody approved it in time" in result["reason"]) == ("passed", True)
 
 
+@pytest.mark.engine
 def test_clearing_a_training_ends_its_process_and_the_next_try_resumes(airflow):
     api, config = airflow.api, airflow.configs["cleared"]
     run_id = api.trigger("cleared")

@@ -18,6 +18,7 @@ from mlcore_airflow.local import Api, LocalAirflow
 from mlcore_airflow.local.api import run_path
 from tests.airflow_provider.projects import DAY, YESTERDAY, change, processes_in, window_of
 
+pytestmark = pytest.mark.integration
 EARLIER = YESTERDAY - DAY
 DAGS = """
 from airflow.sdk import DAG
@@ -130,6 +131,7 @@ def test_the_models_page_shows_what_is_live(airflow, runs):
     assert f'<p class="headline">{version}</p>' in airflow.api.send("GET", "/mlcore/").text
 
 
+@pytest.mark.engine
 def test_the_events_example_runs_nightly_and_as_a_backfill(airflow):
     api, config = airflow.api, load_config(airflow.config.origin.file.parent / "orders/pipeline.yaml")
     api.wait_for_dag("orders")

@@ -16,7 +16,7 @@ from tests.postgres import PASSWORD, running_postgres
 from tests.registry.targets.mlflow_server import QUIET, running_mlflow
 from tests.seaweed import running_seaweed
 
-pytestmark = pytest.mark.integration
+pytestmark = pytest.mark.engine
 EXAMPLES = Path(__file__).parents[2] / "dags"
 ROWS = EXAMPLES / "data/flights/2013-06-30/flights.csv"
 PIPELINE = """

@@ -121,6 +121,7 @@ def test_two_runs_for_one_day_at_once_make_one_version(undisturbed, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks after importing TensorFlow")
+@pytest.mark.integration
 def test_killed_runs_show_no_partial_version_and_their_reruns_match_an_undisturbed_run():
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.kills", "--kills=4", "--no-mlflow"], stdout=subprocess.PIPE

@@ -11,7 +11,7 @@ from tests.data.sources.databases import digests, query_project, rows_of
 from tests.hosts import free_addresses
 from tests.programs import listens, program, server
 
-pytestmark = pytest.mark.integration
+pytestmark = pytest.mark.engine
 QUERY = "select * from t # don't\nwhere at >= :date and at < :next_date order by at"
 TABLE = """
     create database shop; use shop; set time_zone = '+00:00';

@@ -85,7 +85,7 @@ def as_in_a_terminal():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-@pytest.mark.integration
+@pytest.mark.engine
 def test_two_jobs_can_be_interrupted_and_then_record_what_one_does(tmp_path):
     file = project(tmp_path)
     command = [sys.executable, "-m", "mlcore", "backfill", file, f"--from={DAYS[0]}", f"--to={DAYS[-1]}"]

@@ -35,7 +35,7 @@ class Pause(keras.callbacks.Callback):
 def callbacks():
     return [Pause()]
 """
-integration = pytest.mark.integration
+engine = pytest.mark.engine
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def running_process(cluster):
     return until(lambda: [each.process for each in list(containers.values()) if each.process.poll() is None])[0]
 
 
-@integration
+@engine
 def test_the_job_holds_every_setting_and_each_worker_learns_its_place(on_cluster, cluster, tmp_path):
     cluster.create("serviceaccounts", "trainer")
     cluster.create("secrets", "team", stringData={"TEAM_TOKEN": "from-the-team"})
@@ -106,7 +106,7 @@ def test_the_job_holds_every_setting_and_each_worker_learns_its_place(on_cluster
     assert lines.count("fast from-the-team") == 1
 
 
-@integration
+@engine
 def test_workers_start_only_behind_a_policy_that_admits_the_jobs_own_pods(on_cluster, cluster, monkeypatch):
     create, states = Namespace.create, []
 
@@ -129,7 +129,7 @@ def test_workers_start_only_behind_a_policy_that_admits_the_jobs_own_pods(on_clu
     assert own_pods["podSelector"]["matchLabels"].items() <= job["spec"]["template"]["metadata"]["labels"].items()
 
 
-@integration
+@engine
 def test_a_stage_beside_a_sidecar_ends_its_job(on_cluster, cluster):
     start(on_cluster("exit 0", pod_template={"spec": {"containers": [{}, PROXY]}})).wait()
     [job] = cluster.all("jobs")
@@ -137,7 +137,7 @@ def test_a_stage_beside_a_sidecar_ends_its_job(on_cluster, cluster):
     assert (sidecar["name"], sidecar["restartPolicy"], job["status"]["succeeded"]) == ("proxy", "Always", 1)
 
 
-@integration
+@engine
 @pytest.mark.parametrize("status", [0, 3])
 def test_a_stage_ends_although_an_injected_container_runs_on(on_cluster, cluster, monkeypatch, status):
     def injected(*arguments):
@@ -151,7 +151,7 @@ def test_a_stage_ends_although_an_injected_container_runs_on(on_cluster, cluster
     assert not cluster.all("jobs")
 
 
-@integration
+@engine
 def test_a_conflict_over_the_quota_is_not_taken_for_an_object_that_exists(on_cluster, cluster, monkeypatch):
     urlopen, refused = urllib3.HTTPConnectionPool.urlopen, set()
 
@@ -167,7 +167,7 @@ def test_a_conflict_over_the_quota_is_not_taken_for_an_object_that_exists(on_clu
     assert len(refused) == 2
 
 
-@integration
+@engine
 def test_credentials_reach_the_pod_and_are_kept_nowhere(on_cluster, cluster, tmp_path):
     (tmp_path / "key.json").write_text('{"private_key": "s3cret"}')
     env = {"AIRFLOW_CONN_SHOP": "postgres://user:s3cret$(HOME)@db/shop", gcs_client.KEY: str(tmp_path / "key.json")}
@@ -179,7 +179,7 @@ def test_credentials_reach_the_pod_and_are_kept_nowhere(on_cluster, cluster, tmp
     assert not [each for each in cluster.all("secrets") if each["metadata"]["name"].startswith("mlcore")]
 
 
-@integration
+@engine
 def test_a_databases_url_reaches_the_pod_and_is_not_in_the_plan(planned, interpreter, cluster, tmp_path):
     url = f"sqlite:///{tmp_path}/s3cret.db"
     with closing(sqlite3.connect(tmp_path / "s3cret.db")) as database:
@@ -191,7 +191,7 @@ def test_a_databases_url_reaches_the_pod_and_is_not_in_the_plan(planned, interpr
     assert "s3cret" not in json.dumps(cluster.all("jobs")) + (run.folder / "plan.json").read_bytes().decode()
 
 
-@integration
+@engine
 def test_a_path_is_not_expanded(planned, interpreter, cluster, tmp_path):
     place = {**PLACE, "python": interpreter('echo "$5"')}
     run, lines = planned({"root": str(tmp_path / "$(PYTHONUNBUFFERED)$$"), "stages.train": place}), []
@@ -199,7 +199,7 @@ def test_a_path_is_not_expanded(planned, interpreter, cluster, tmp_path):
     assert lines[-1] == run.folder.url
 
 
-@integration
+@engine
 def test_a_failed_job_raises_the_stages_own_error(held, cluster):
     job = start(held)
     Failure.of(DataError("A bad day."), "train").write(held.folder / "failure.json")
@@ -208,7 +208,7 @@ def test_a_failed_job_raises_the_stages_own_error(held, cluster):
         job.wait()
 
 
-@integration
+@engine
 def test_a_retry_follows_the_job_of_a_try_that_died_before_it_made_the_secret(held, cluster, tmp_path, monkeypatch):
     def die(*_):
         raise KeyboardInterrupt
@@ -228,7 +228,7 @@ def test_a_retry_follows_the_job_of_a_try_that_died_before_it_made_the_secret(he
     assert len(cluster.all("jobs")) == 1
 
 
-@integration
+@engine
 def test_cancelling_removes_the_job_with_all_that_it_owns(held, cluster):
     job = start(held, env={"TOKEN": "s3cret"})
     process = running_process(cluster)
@@ -241,7 +241,7 @@ def test_cancelling_removes_the_job_with_all_that_it_owns(held, cluster):
     assert len(cluster.all("jobs")) == 1
 
 
-@integration
+@engine
 def test_an_outage_of_the_api_leaves_the_job_running_for_the_retry(held, cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(bucket, "PAUSES", (0,))
     job = start(held)
@@ -258,7 +258,7 @@ def test_an_outage_of_the_api_leaves_the_job_running_for_the_retry(held, cluster
     assert len(cluster.all("jobs")) == 1
 
 
-@integration
+@engine
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -274,7 +274,7 @@ def test_a_pod_that_can_never_start_fails_the_stage(on_cluster, cluster, monkeyp
     assert not cluster.all("jobs")
 
 
-@integration
+@engine
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -290,7 +290,7 @@ def test_wrong_settings_are_not_retried(on_cluster, settings, words):
         start(on_cluster("exit 0", **settings))
 
 
-@integration
+@engine
 def test_the_image_defaults_to_that_of_the_callers_pod(on_cluster, cluster, monkeypatch):
     cluster.create("pods", "worker", spec={"containers": [{"name": "base", "image": MISSING_IMAGE}]})
     monkeypatch.setenv("HOSTNAME", "worker")
@@ -300,7 +300,7 @@ def test_the_image_defaults_to_that_of_the_callers_pod(on_cluster, cluster, monk
     cluster.api.delete(f"{cluster.path('pods')}/worker")
 
 
-@integration
+@engine
 def test_a_pipeline_goes_live_through_a_killed_pod_and_a_lost_task(planned, cluster, tmp_path):
     from mlcore.pipeline.stages.runner import run_stage
     from mlcore.storage.credentials import credentials_from

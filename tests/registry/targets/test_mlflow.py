@@ -60,7 +60,7 @@ def test_a_server_that_is_down_fails_for_a_retry_and_the_message_names_the_live_
     assert (raised.value.retryable, nights.served()) == (True, [version(1)])
 
 
-@pytest.mark.integration
+@pytest.mark.engine
 def test_runs_versions_and_the_alias_follow_the_log(nights, url, client):
     with_mlflow(nights, url, "follows")
     for number, passes in [(1, True), (2, True), (3, False), (2, True)]:
@@ -79,7 +79,7 @@ def test_runs_versions_and_the_alias_follow_the_log(nights, url, client):
     assert client.get_model_version_by_alias("follows", "live").version == "2"
 
 
-@pytest.mark.integration
+@pytest.mark.engine
 def test_repeating_a_rollback_that_found_the_server_down_moves_the_alias_and_no_further(nights, url, client, down):
     for number in (1, 2, 3):
         with_mlflow(nights, url, "outage").run(number)
@@ -90,7 +90,7 @@ def test_repeating_a_rollback_that_found_the_server_down_moves_the_alias_and_no_
     assert nights.served()[-1] == aliased(client, "outage") == version(2)
 
 
-@pytest.mark.integration
+@pytest.mark.engine
 def test_another_store_cannot_move_the_alias(nights, url, client, tmp_path):
     with_mlflow(nights, url, "owned").run(1)
     with pytest.raises(ConfigError, match="follows another store"):
