@@ -19,7 +19,6 @@ from pathlib import Path
 
 import pandas as pd
 
-import mlcore
 from mlcore.config import Pipeline, load_config
 from mlcore.registry.log import Registry
 from mlcore.storage.workspace import Workspace
@@ -103,15 +102,9 @@ def overhead(folder: Path, arguments: argparse.Namespace) -> bool:
 
 
 def trained_template(folder: Path) -> Path:
-    """A project with each day's model and most comparisons cached, and nothing in its registry."""
+    """A project with each day's model cached, and nothing in its registry."""
     file = write_project(folder, days=len(BACKFILLED) + WINDOW, schedule={"poll_minutes": 0.25})
-    for day in [*BACKFILLED, YESTERDAY]:
-        prepare(file, day)
-    for day in [*BACKFILLED, YESTERDAY]:
-        mlcore.run(file, day)
-    workspace = Workspace.of(load_config(file))
-    for part in (workspace.registry, workspace.serving, workspace.runs):
-        part.delete()
+    prepare(file, [*BACKFILLED, YESTERDAY])
     return folder
 
 

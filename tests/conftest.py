@@ -1,5 +1,41 @@
+import gc
 import os
+import shutil
+
+import pytest
+
+from tests.sharing import built_once
 
 # Before any cloud client is imported: none may go looking for credentials or a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish():
+    """The libraries are imported by now. As in mlcore's own processes, the collector need not keep walking them."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session")
+def cached_project(tmp_path_factory):
+    """Writes a default project with no version yet, whose nights LAST_DAY and then NEXT_DAY need no training."""
+    import mlcore
+    from tests.pipelines import LAST_DAY, NEXT_DAY, sales, write_day, write_project
+
+    def write(folder, **settings):
+        write_day(folder, NEXT_DAY, sales(NEXT_DAY))
+        return write_project(folder, **settings)
+
+    def train(folder):
+        file = write(folder)
+        for day in (LAST_DAY, NEXT_DAY):
+            mlcore.run(file, day, skip_gate=True)
+
+    def write_cached(folder, **settings):
+        # Outputs are named by what they were made from, so they serve any project with the same rows and settings.
+        shutil.copytree(trained / ".mlcore/shop/outputs", folder / ".mlcore/shop/outputs")
+        return write(folder, **settings)
+
+    trained = built_once(tmp_path_factory, "shop", train)
+    return write_cached

@@ -11,6 +11,7 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 
 LAST_DAY = dt.date(2024, 3, 6)
+NEXT_DAY = dt.date(2024, 3, 7)
 COLOURS = {"red": 2.0, "green": 0.0, "blue": -2.0}
 SETTINGS = {
     "name": "shop",
@@ -18,10 +19,9 @@ SETTINGS = {
     "label": "sold",
     "features": {"size": "number", "colour": "category"},
     "data": {"path": "data/{date}/*.csv", "window_days": 5},
-    "model": {"type": "network", "hidden_units": [8]},
-    "train": {"epochs": 4, "learning_rate": 0.03},
-    "validate": {"drift": False},
 }
+BRIEF_TRAINING = {"epochs": 4, "learning_rate": 0.03}
+SMALL_NETWORK = {"type": "network", "hidden_units": [8]}
 
 
 def days_ago(count):
@@ -41,14 +41,17 @@ def write_day(folder, day, frame):
 
 
 def write_project(folder, rows_of=sales, days=6, **settings):
-    """The pipeline file of a project whose data ends on LAST_DAY. Keywords replace whole sections."""
+    """The pipeline file of a project whose data ends on LAST_DAY. Keywords replace the default sections."""
     for day in map(days_ago, range(days)):
         write_day(folder, day, rows_of(day))
-    if "forecast" in settings:
-        settings.setdefault("model", SETTINGS["model"] | {"type": "gru"})
     file = folder / "pipeline.yaml"
     file.write_text(yaml.safe_dump({**SETTINGS, **settings}, sort_keys=False, allow_unicode=True), encoding="utf-8")
     return file
+
+
+def network_project(folder, *arguments, **settings):
+    """A project with one small network and no refit, for tests of the network and of the tensors that it is fed."""
+    return write_project(folder, *arguments, **{"model": SMALL_NETWORK, "train": BRIEF_TRAINING} | settings)
 
 
 def run_to(file, stage, *overrides, date=LAST_DAY, **options):

@@ -6,6 +6,7 @@ import tempfile
 import pytest
 
 from tests.airflow_provider.projects import DAY, YESTERDAY, prepare, write_project
+from tests.sharing import built_once
 from tests.stores import bucket, emulator
 
 __all__ = ["bucket", "emulator"]
@@ -17,11 +18,9 @@ atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 @pytest.fixture(scope="session")
 def prepared(tmp_path_factory):
-    """A project whose stages up to evaluate are cached for the last two days. Copy it before use."""
-    file = write_project(tmp_path_factory.mktemp("prepared"))
-    for day in (YESTERDAY - DAY, YESTERDAY):
-        prepare(file, day)
-    return file.parent
+    """A project whose last two nights need no training. Copy it before use."""
+    nights = [YESTERDAY - DAY, YESTERDAY]
+    return built_once(tmp_path_factory, "airflow-shop", lambda folder: prepare(write_project(folder), nights))
 
 
 @pytest.fixture

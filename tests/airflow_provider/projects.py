@@ -2,11 +2,11 @@
 
 import datetime as dt
 import random
-import shutil
 
 import psutil
 import yaml
 
+import mlcore
 from mlcore.config import load_config
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
@@ -45,9 +45,7 @@ def write_project(folder, days=WINDOW + 1, **settings):
         "features": {"size": "number", SCRIPT: "category"},
         "data": {"path": "data/{date}/*.csv", "window_days": WINDOW},
         "split": {"eval_days": 1, "test_days": 1},
-        "model": {"type": "network", "hidden_units": [8]},
         "train": {"epochs": 3, "learning_rate": 0.03},
-        "validate": {"drift": False},
         "gate": {"slices": [SCRIPT]},
     }
     file.write_text(yaml.safe_dump({**defaults, **settings}))
@@ -62,11 +60,16 @@ def change(file, **sections):
     file.write_text(yaml.safe_dump(settings))
 
 
-def prepare(file, day):
-    """Cache the day's stages in this process, so that Airflow's tasks need not each import TensorFlow."""
+def prepare(file, days):
+    """Cache these nights, each alone and after the one before, and leave the project with no version."""
     config = load_config(file)
-    run_stage(plan(config, day), "evaluate")
-    shutil.rmtree(Workspace.of(config).runs.url)
+    for day in days[1:]:
+        run_stage(plan(config, day), "refit")
+    for day in days:
+        mlcore.run(config, day, skip_gate=True)
+    home = Workspace.of(config).home
+    for name in set(home.children()) - {"outputs"}:
+        (home / name).delete()
 
 
 def processes_in(home):

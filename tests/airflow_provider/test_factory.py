@@ -49,16 +49,21 @@ def test_parsing_the_examples_imports_nothing_heavy_and_writes_nothing():
 
 def test_tasks_are_named_for_their_stages(untrained):
     dag = retraining_dag(untrained)
-    stages = ["plan", "validate", "transform", "train", "select", "export", "evaluate", "publish"]
+    stages = ["plan", "validate", "transform", "train", "select", "export", "evaluate", "refit", "publish"]
     in_line = [each for each in order(dag) if each != "monitor"]
     assert (dag.dag_id, in_line) == ("shop", ["wait_for_data", *stages, "retention"])
     assert dag.get_task("publish").outlets == [live_model("shop")]
 
 
 def test_the_default_model_is_refitted_between_the_gate_and_approval_where_it_trains(untrained):
-    change(untrained, model={"type": None}, gate={"approval": {}}, stages={"train": {"queue": "gpu"}})
+    change(untrained, gate={"approval": {}}, stages={"train": {"queue": "gpu"}})
     refit = retraining_dag(untrained).get_task("refit")
     assert (refit.upstream_task_ids, refit.downstream_task_ids, refit.queue) == ({"evaluate"}, {"approve"}, "gpu")
+
+
+def test_a_lone_network_has_no_refit_task(untrained):
+    change(untrained, model={"type": "network"})
+    assert retraining_dag(untrained).get_task("publish").upstream_task_ids == {"evaluate"}
 
 
 def test_tuning_and_approval_add_their_tasks(untrained):

@@ -51,7 +51,6 @@ def airflow(tmp_path_factory):
     (folder / "dags").mkdir()
     settings = {
         "data": {"path": "data/{date}/*.csv", "window_days": 6},
-        "validate": {},
         "gate": {},
         "schedule": {"cron": None, "wait_hours": 0.0001},
         "stages": {"default": {"python": sys.executable}},
@@ -64,7 +63,7 @@ def airflow(tmp_path_factory):
     first = mlcore.run(config, YESTERDAY - DAY).version
     # The accepted day's stages are cached here, so that Airflow's tasks need not each import TensorFlow.
     rehearsal = plan(config, YESTERDAY, accept=True)
-    run_stage(rehearsal, "evaluate")
+    run_stage(rehearsal, "refit")
     rehearsal.folder.parent.delete()
     (Workspace.of(config).home / "validation/acceptances").delete()
 

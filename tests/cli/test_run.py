@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import mlcore
-from tests.pipelines import LAST_DAY, days_ago, sales, write_day, write_project
+from mlcore.records.evaluation import Evaluation
+from tests.pipelines import LAST_DAY, NEXT_DAY, days_ago, run_to, sales, write_day, write_project
 
 
 def command(*arguments, python=()):
@@ -84,9 +85,11 @@ def test_a_backfill_goes_on_past_a_bad_day_and_leaves_the_live_model(first):
     assert mlcore.run(project, LAST_DAY).status == "live"
 
 
-def test_garbage_in_later_days_does_not_change_a_result(tmp_path, tmp_path_factory):
-    projects = [write_project(folder, days=8) for folder in (tmp_path_factory.mktemp("clean"), tmp_path)]
-    (tmp_path / f"data/{LAST_DAY}/sales.csv").write_bytes(b"\x00\xff garbage")
-    write_day(tmp_path, days_ago(1), sales(LAST_DAY).assign(size=1e9, sold=1))
-    clean, beside_garbage = (mlcore.run(each, days_ago(2), promote=False) for each in projects)
-    assert (beside_garbage.metrics, beside_garbage.partitions) == (clean.metrics, clean.partitions)
+def test_garbage_in_later_days_does_not_change_a_result(first, tmp_path):
+    project, clean = write_project(tmp_path, days=8), json.loads(first[1].stdout)
+    write_day(tmp_path, NEXT_DAY, sales(LAST_DAY).assign(size=1e9, sold=1))
+    write_day(tmp_path, days_ago(-2), sales(LAST_DAY))
+    (tmp_path / f"data/{days_ago(-2)}/sales.csv").write_bytes(b"\x00\xff garbage")
+    run = run_to(project, "evaluate")
+    assert run.output("evaluate", Evaluation).value.metrics == clean["metrics"]
+    assert [str(each.date) for each in run.plan.partitions] == clean["partitions"]

@@ -15,7 +15,7 @@ from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Selected, Trained, Tuned
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
+from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, run_to, sales, write_project
 
 AUTO = {"type": "auto", "hidden_units": [8]}
 MEMBERS = ["trees", "extra_trees", "network"]
@@ -39,7 +39,9 @@ def predicted(run, rows, export=None):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     features = {"size": "number", "colour": "category"}
-    return write_project(tmp_path_factory.mktemp("auto"), gappy_sales, days=7, model=AUTO, features=features)
+    return write_project(
+        tmp_path_factory.mktemp("auto"), gappy_sales, days=7, model=AUTO, train=BRIEF_TRAINING, features=features
+    )
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +100,7 @@ def test_trees_learn_several_labels_in_their_own_units_from_text_and_weighted_ro
 
     features = {"size": "number", "never": "number", "note": "text"}
     settings = {"task": "regression", "label": ["appeal", "cost"], "weight": "counts", "features": features}
-    run = run_to(write_project(tmp_path, rows_of, model={"type": "trees"}, **settings), "export")
+    run = run_to(write_project(tmp_path, rows_of, model={"type": "trees"}, train=BRIEF_TRAINING, **settings), "export")
     rows = gappy_sales(LAST_DAY).fillna({"cost": 0})
     appeal, cost = predicted(run, rows).T
     assert np.mean((appeal > 0) == (rows.appeal > 0)) > 0.95
@@ -121,7 +123,7 @@ def test_auto_blends_a_users_model_on_their_preprocessing_equally_without_an_eva
         return sales(day).assign(grade=lambda rows: np.digitize(rows["size"], [45, 55]))
 
     settings = {"task": "multiclass", "label": "grade", "split": {"eval_days": 0}, "module_file": "mine.py"}
-    run = run_to(write_project(tmp_path, rows_of, model={"type": "auto"}, **settings), "export")
+    run = run_to(write_project(tmp_path, rows_of, model={"type": "auto"}, train=BRIEF_TRAINING, **settings), "export")
     assert [each.weight for each in run.output("select", Selected).value.checkpoint.members] == [1 / 3] * 3
     rows = rows_of(LAST_DAY)
     outputs = predicted(run, rows)

@@ -16,7 +16,7 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.targets import TARGETS
 from mlcore.storage.workspace import Workspace
-from tests.pipelines import days_ago, sales, write_project
+from tests.pipelines import LAST_DAY, NEXT_DAY, sales
 from tests.registry.targets import pointer_target
 
 OWNER = "<b>Pricing</b>"
@@ -27,13 +27,13 @@ def text(file):
 
 
 @pytest.fixture(scope="module")
-def two_nights(tmp_path_factory):
+def two_nights(cached_project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("nights")
-    file = write_project(folder, card={"owner": OWNER}, gate={"slices": ["colour"]})
+    file = cached_project(folder, card={"owner": OWNER}, gate={"slices": ["colour"]})
     git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
-    results = [mlcore.run(file, days_ago(count), skip_gate=True) for count in (1, 0)]
+    results = [mlcore.run(file, day, skip_gate=True) for day in (LAST_DAY, NEXT_DAY)]
     return folder, results, subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
 
 
@@ -67,7 +67,7 @@ def test_the_report_of_a_run_that_fails_after_its_promotion_says_that_it_promote
     config, _, _ = store
     monkeypatch.setitem(TARGETS, "pointer", pointer_target)
     (Workspace.of(config).home / "down").write_bytes(b"")
-    run = plan(with_overrides(config, ["threshold=0.4"]), days_ago(0), skip_gate=True)
+    run = plan(with_overrides(config, ["threshold=0.4"]), NEXT_DAY, skip_gate=True)
     with pytest.raises(mlcore.MlcoreError, match="No answer"):
         run_stage(run, "publish")
     assert f"The run made version {mlcore.versions(config)[0]['version']} live before it stopped" in text(run.report)
@@ -92,4 +92,4 @@ def test_a_card_outlives_retention_and_holds_no_row(store, two_nights):
         assert expected in card
     stored = card + (page.parent / f"{second}.json").read_bytes().decode()
     numbers = set(re.findall(r"\d+\.\d+", stored))
-    assert not numbers & {str(size) for count in range(2) for size in sales(days_ago(count))["size"]}
+    assert not numbers & {str(size) for day in (LAST_DAY, NEXT_DAY) for size in sales(day)["size"]}

@@ -20,15 +20,15 @@ from mlcore.serving.batch import predict_file
 from mlcore.storage import locate
 from tests.data.readers import forms
 from tests.data.readers.reading import saved
-from tests.pipelines import LAST_DAY, run_to, sales, write_project
+from tests.pipelines import LAST_DAY, run_to, sales
 from tests.stores import bucket, emulator  # noqa: F401
 
 ROWS = sales(LAST_DAY, rows=50)
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    file = write_project(tmp_path_factory.mktemp("shop"))
+def project(cached_project, tmp_path_factory):
+    file = cached_project(tmp_path_factory.mktemp("shop"))
     run = run_to(file, "publish")
     with pytest.MonkeyPatch.context() as patch:
         # Loading the model takes far longer than any of these predictions.

@@ -43,9 +43,8 @@ ROWS = claims(LAST_DAY, 200).drop(columns="cost")
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    defaults = {"model": {}, "train": {}, "validate": {}}
     folder = tmp_path_factory.mktemp("claims")
-    file = write_project(folder, claims, days=5, task="regression", label="cost", features=FEATURES, **defaults)
+    file = write_project(folder, claims, days=5, task="regression", label="cost", features=FEATURES)
     result = mlcore.run(file, LAST_DAY)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(predictor, "load_model", functools.cache(predictor.load_model))

@@ -24,7 +24,7 @@ class Night:
 
     @classmethod
     def of(cls, folder, rows_of, **settings):
-        file = write_project(folder, rows_of, **{"model": {}, "train": {"epochs": 8}, "validate": {}} | settings)
+        file = write_project(folder, rows_of, **{"train": {"epochs": 8}} | settings)
         result = mlcore.run(file, LAST_DAY)
         assert (result.status, result.trained_through) == ("live", LAST_DAY), "the refitted model is served"
         write_day(folder, days_ago(-1), rows := rows_of(days_ago(-1)))

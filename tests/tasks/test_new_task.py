@@ -13,8 +13,7 @@ def with_shares(day):
 
 
 def test_one_module_and_one_line_add_a_task(tmp_path, monkeypatch):
-    defaults = {"model": {}, "train": {}, "validate": {}}
-    file = write_project(tmp_path, with_shares, task="share", label="share", **defaults)
+    file = write_project(tmp_path, with_shares, task="share", label="share", train={"epochs": 8})
     with pytest.raises(ConfigError, match="'share' is not valid"):
         mlcore.load_config(file)
     monkeypatch.setitem(TASKS, "share", "tests.tasks.shares:Share")

@@ -150,7 +150,7 @@ def write_stripes(folder, day, side=20, light=1.0, rows=60):
 
 
 def test_the_default_model_learns_from_images_serves_them_and_notices_a_correction(tmp_path):
-    settings = {"features": {"photo": PHOTO, "size": "number"}, "model": {}, "train": {"epochs": 8}}
+    settings = {"features": {"photo": PHOTO, "size": "number"}, "train": {"epochs": 8}}
     file = write_project(tmp_path, lambda day: write_stripes(tmp_path, day), days=5, **settings)
     (tmp_path / f"data/{LAST_DAY}/photos/0.jpg").write_bytes(b"<html>")
     (tmp_path / f"data/{LAST_DAY}/photos/1.jpg").unlink()
@@ -192,9 +192,7 @@ def test_the_default_model_learns_from_images_serves_them_and_notices_a_correcti
 
 
 def test_validation_stops_darker_smaller_and_lost_images(tmp_path):
-    file = write_project(
-        tmp_path, lambda day: write_stripes(tmp_path, day), days=8, features={"photo": PHOTO}, validate={}
-    )
+    file = write_project(tmp_path, lambda day: write_stripes(tmp_path, day), days=8, features={"photo": PHOTO})
 
     for change, message in [
         ({"light": 0.4}, "The brightness of 'photo'"),

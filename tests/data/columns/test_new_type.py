@@ -8,7 +8,7 @@ from mlcore.cli.drafting.sample import guess_column
 from mlcore.config.features import COLUMN_TYPES, ColumnType
 from mlcore.data.columns.tensors import tf
 from mlcore.errors import ConfigError
-from tests.pipelines import LAST_DAY, write_project
+from tests.pipelines import BRIEF_TRAINING, LAST_DAY, write_project
 
 
 def paints(day):
@@ -23,7 +23,7 @@ def paints(day):
 
 
 def test_a_new_column_type_is_one_module_and_one_registration(tmp_path, monkeypatch):
-    file = write_project(tmp_path, paints, features={"paint": "colour", "size": "number"})
+    file = write_project(tmp_path, paints, features={"paint": "colour", "size": "number"}, train=BRIEF_TRAINING)
     with pytest.raises(ConfigError, match="'colour' is not valid"):
         mlcore.load_config(file)
     colour = ColumnType("tests.data.columns.colours:ColourValues", "tests.data.columns.colours:ColourTensors")

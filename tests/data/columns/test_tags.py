@@ -106,7 +106,7 @@ def tagged(day, prefix="t", most=6):
 
 
 def test_trees_and_the_network_learn_from_tags_and_serve_them(tmp_path):
-    file = write_project(tmp_path, tagged, days=5, features={"tags": TAGS, "other": TAGS}, model={}, validate={})
+    file = write_project(tmp_path, tagged, days=5, features={"tags": TAGS, "other": TAGS})
 
     result = mlcore.run(file, LAST_DAY)
 

@@ -6,12 +6,14 @@ import mlcore
 from mlcore.data import sources
 from mlcore.registry.lineage import find_stale
 from tests.data.sources.shelves import ShelfSource
-from tests.pipelines import LAST_DAY, days_ago, sales, write_project
+from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, sales, write_project
 
 
 def test_one_module_and_one_registration_add_a_source(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "SOURCES", [ShelfSource, *sources.SOURCES])
-    config = mlcore.load_config(write_project(tmp_path, days=0, data={"path": "sales.shelf#{date}", "window_days": 5}))
+    config = mlcore.load_config(
+        write_project(tmp_path, days=0, data={"path": "sales.shelf#{date}", "window_days": 5}, train=BRIEF_TRAINING)
+    )
     with shelve.open(str(tmp_path / "sales.shelf")) as shelf:
         shelf.update({str(day): sales(day).to_dict("records") for day in map(days_ago, range(4))})
 

@@ -22,17 +22,26 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.lineage import find_stale
 from tests.data.sources.databases import digests, in_sqlite, query_project, rows_of, sqlite_project, stored_bytes
-from tests.pipelines import LAST_DAY, days_ago, run_to, write_project
+from tests.pipelines import LAST_DAY, days_ago, run_to
 
 
 def changed(before, after):
     return [day for day in after if before.get(day) != after[day]]
 
 
-def test_a_query_trains_as_its_rows_in_files_do_and_a_correction_makes_the_model_stale(tmp_path):
-    file = sqlite_project(tmp_path, refresh_days=2)
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    file = sqlite_project(tmp_path_factory.mktemp("query"), refresh_days=2)
+    run_to(file, "refit")
+    return file.parent
+
+
+def test_a_query_trains_as_its_rows_in_files_do_and_a_correction_makes_the_model_stale(
+    trained, cached_project, tmp_path
+):
+    file = shutil.copytree(trained, tmp_path, dirs_exist_ok=True) / "pipeline.yaml"
     result = mlcore.run(file, LAST_DAY)
-    assert (result.status, result.metrics) == ("live", mlcore.run(write_project(tmp_path / "files"), LAST_DAY).metrics)
+    assert (result.status, result.metrics) == ("live", mlcore.run(cached_project(tmp_path / "files"), LAST_DAY).metrics)
     assert b"shop.db" not in stored_bytes(tmp_path)
     assert find_stale(load_config(file)).stale == []
     before = digests(file)
@@ -54,8 +63,8 @@ def test_a_backtest_reads_the_days_on_which_it_does_not_train(tmp_path):
     assert backtest([weekly], [days_ago(2), days_ago(1)]).dates == [days_ago(1), LAST_DAY]
 
 
-def test_rows_that_go_bad_during_a_run_stop_its_model(tmp_path):
-    run = run_to(sqlite_project(tmp_path), "evaluate")
+def test_rows_that_go_bad_during_a_run_stop_its_model(trained, tmp_path):
+    run = run_to(shutil.copytree(trained, tmp_path, dirs_exist_ok=True) / "pipeline.yaml", "refit")
     in_sqlite(tmp_path, f"update sales set sold = null where day = '{LAST_DAY}'")
     with pytest.raises(mlcore.DataError, match="nothing was published"):
         run_stage(run, "publish")

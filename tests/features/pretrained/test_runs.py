@@ -33,7 +33,7 @@ from tests.encoders import (
     write_bert,
     write_resnet,
 )
-from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_day, write_project
+from tests.pipelines import LAST_DAY, days_ago, network_project, run_to, sales, write_day, write_project
 
 TEXT = {"type": "text", "encoder": "bert"}
 ROWS = 60
@@ -75,7 +75,7 @@ def frozen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("frozen")
     write_bert(folder / "bert")
     features = {"review": TEXT, "title": TEXT, "size": "number"}
-    file = write_project(folder, reviews, features=features, model={}, train={"epochs": 10})
+    file = write_project(folder, reviews, features=features, train={"epochs": 10})
     return file, run_to(file, "publish", date=days_ago(1))
 
 
@@ -89,7 +89,7 @@ def tuned(tmp_path_factory):
     rows.assign(review=np.where(rows.sold, "good film", "bad")).to_parquet(folder / "rows.parquet")
     image = {"type": "image", "encoder": "resnet", "fine_tune": 1, "image_size": 8}
     settings = {"max_steps": 3, "batch_size": 8, "learning_rate": 0.01, "encoder_learning_rate": 1e-5}
-    file = write_project(
+    file = network_project(
         folder,
         days=0,
         features={"review": TEXT | {"fine_tune": 1}, "photo": image},
@@ -185,7 +185,7 @@ def test_retention_keeps_the_weights_of_a_kept_version_and_drops_old_vectors(fro
     assert "encoder" not in removed
 
 
-@pytest.mark.integration
+@pytest.mark.engine
 def test_the_example_learns_with_the_real_encoder(tmp_path):
     result = mlcore.run(write_example("intents_encoder", tmp_path))
     # Four of the 19 test messages are in Chinese, which this encoder has not learned.

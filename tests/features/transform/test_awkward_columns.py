@@ -47,7 +47,9 @@ def awkward(day):
 def output(tmp_path_factory):
     folder = tmp_path_factory.mktemp("awkward")
     (folder / "listed.txt").write_text("q\nr\n")
-    return run_to(write_project(folder, awkward, features=FEATURES), "transform").output("transform", Transformed)
+    # The held-out days differ on purpose, so that it shows if they are analysed.
+    file = write_project(folder, awkward, features=FEATURES, validate={"drift": False})
+    return run_to(file, "transform").output("transform", Transformed)
 
 
 def spec_of(output, feature):

@@ -17,7 +17,7 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.records.training import Transformed
 from mlcore.registry.lineage import find_stale
 from mlcore.storage import locate
-from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_day, write_project
+from tests.pipelines import LAST_DAY, days_ago, network_project, run_to, sales, write_day
 
 FIRST, SECOND = days_ago(2), days_ago(1)
 OLDEST = days_ago(6)
@@ -27,7 +27,7 @@ OLDEST = days_ago(6)
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("daily")
-    project = write_project(folder / "project", days=8, train={"max_steps": 40, "learning_rate": 0.03})
+    project = network_project(folder / "project", days=8, train={"max_steps": 40, "learning_rate": 0.03})
     runs = [run_to(project, "publish", date=date, skip_gate=True) for date in (FIRST, SECOND)]
     shutil.copytree(folder / "project", folder / "copy")
     return project, runs

@@ -7,13 +7,13 @@ from mlcore.errors import UserCodeError
 from mlcore.features.transform.user_encoder import UserEncoder, tf
 from mlcore.records.training import Transformed
 from mlcore.runs.usercode import UserCode
-from tests.pipelines import LAST_DAY, run_to, write_project
+from tests.pipelines import LAST_DAY, network_project, run_to
 
 
 def project(folder, body, **settings):
     header = "import tensorflow as tf, tensorflow_transform as tft\n\ndef preprocessing_fn(inputs):\n"
     (folder / "module.py").write_text(header + textwrap.indent(textwrap.dedent(body), "    "))
-    return write_project(folder, module_file="module.py", **settings)
+    return network_project(folder, module_file="module.py", **settings)
 
 
 def outputs_of(folder, body, **settings):

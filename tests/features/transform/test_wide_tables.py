@@ -9,7 +9,7 @@ from mlcore.features.transform.files import place_of, read_examples
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Exported, Transformed
 from mlcore.serving.predictor import load_model
-from tests.pipelines import run_to, write_project
+from tests.pipelines import network_project, run_to
 
 NAMES = [f"f{index}" for index in range(analysis._MOST_SINGLE_NUMBERS + 1, 0, -1)]
 FEATURES = {"colour": "category", **dict.fromkeys(NAMES, "number")}
@@ -29,7 +29,7 @@ def wide(day):
 @pytest.mark.parametrize("module", [None, "module.py"])
 def test_packing_changes_no_example_and_the_export_takes_each_by_name(tmp_path, monkeypatch, module):
     (tmp_path / "module.py").write_text(MODULE)
-    file = write_project(tmp_path, wide, task="regression", label="y", features=FEATURES, module_file=module)
+    file = network_project(tmp_path, wide, task="regression", label="y", features=FEATURES, module_file=module)
     packed = run_to(file, "export")
     monkeypatch.setattr(analysis, "_MOST_SINGLE_NUMBERS", 1000)
     single = run_to(file, "transform", f"root={tmp_path / 'other'}")

@@ -12,12 +12,12 @@ from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.train import train_key
 from mlcore.records.training import Exported, Selected, Trained
 from mlcore.serving.predictor import load_model
-from tests.pipelines import run_to, write_project
+from tests.pipelines import network_project, run_to
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    return write_project(tmp_path_factory.mktemp("training"))
+    return network_project(tmp_path_factory.mktemp("training"))
 
 
 def store_of(run):
@@ -30,8 +30,7 @@ def last_arrays(run):
 
 @pytest.mark.parametrize("cut_short", [False, True])
 def test_an_interrupted_training_ends_as_an_undisturbed_one(project, monkeypatch, cut_short):
-    seed = f"train.seed={int(cut_short)}"
-    run = run_to(project, "train", seed)
+    run = run_to(project, "train")
     expected, history = last_arrays(run), run.output("train", Trained).value.checkpoints
     store_of(run).folder.parent.delete()
 
@@ -44,13 +43,13 @@ def test_an_interrupted_training_ends_as_an_undisturbed_one(project, monkeypatch
 
     with monkeypatch.context() as patch, pytest.raises(MlcoreError, match="killed"):
         patch.setattr(Checkpoints, "commit", failing)
-        run_to(project, "train", seed)
+        run_to(project, "train")
     first, second = store_of(run).listed()
     if cut_short:
         file = store_of(run).folder / second.file
         file.write_bytes(file.read_bytes()[:100])
 
-    resumed = run_to(project, "train", seed).output("train", Trained).value.checkpoints
+    resumed = run_to(project, "train").output("train", Trained).value.checkpoints
     assert resumed[0] == first
     assert (resumed[1].file == second.file) != cut_short
     assert [each.scores for each in resumed] == [each.scores for each in history]
@@ -99,6 +98,7 @@ def two_devices():
 """
 
 
+@pytest.mark.integration
 def test_two_devices_reach_the_weights_of_one_and_can_use_mixed_precision(project):
     (project.parent / "mirrored.py").write_text(MIRRORED)
     plain = ["model.dropout=0", "train.epochs=1"]

@@ -7,7 +7,7 @@ from mlcore.learners.labelled import labelled
 from mlcore.records.training import Trained, Transformed
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import days_ago, run_to, sales, write_project
+from tests.pipelines import days_ago, network_project, run_to, sales
 
 WARM = "train.warm_start=true"
 
@@ -22,7 +22,9 @@ def shifting(day):
 
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory):
-    project = write_project(tmp_path_factory.mktemp("warm"), shifting, task="regression", label="appeal")
+    project = network_project(
+        tmp_path_factory.mktemp("warm"), shifting, task="regression", label="appeal", validate={"drift": False}
+    )
     return project, run_to(project, "publish", WARM, date=days_ago(1))
 
 

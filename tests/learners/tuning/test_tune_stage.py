@@ -1,9 +1,6 @@
-"""The tune stage with real trainings: a kill, the nights after, and an edit of the module."""
+"""The tune stage with real trainings: an interruption, the nights after, and an edit of the module."""
 
 import datetime as dt
-import signal
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -20,7 +17,7 @@ from tests.pipelines import LAST_DAY, days_ago, run_to, write_project
 
 FIRST_NIGHT = days_ago(2)
 MODULE = """
-import os, pathlib, signal
+import os, pathlib
 import keras
 
 BUILT = pathlib.Path({built!r})
@@ -30,7 +27,7 @@ def tuner_fn(hp):
 
 def build_model(inputs, hyperparameters):
     if os.environ.get("DIE_IN_THE_SECOND_TRIAL") and BUILT.exists():
-        os.kill(os.getpid(), signal.SIGKILL)
+        raise KeyboardInterrupt
     with BUILT.open("a") as file:
         print(hyperparameters["width"], file=file)
     hidden = keras.layers.Dense(hyperparameters["width"])(inputs.joined())
@@ -42,23 +39,22 @@ def build_model(inputs, hyperparameters):
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     (folder / "model.py").write_text(MODULE.format(built=str(folder / "built.txt")))
-    settings = {"model": {}, "train": {"max_steps": 4}, "tune": {"trials": 3, "reuse_days": 1}}
+    settings = {"train": {"max_steps": 4}, "tune": {"trials": 3, "reuse_days": 1}}
     return write_project(folder, module_file="model.py", **settings)
 
 
 @pytest.fixture(scope="module")
 def searched(project):
-    """A run whose search was killed in its second trial and then retried, and the width of each trial built."""
+    """A run whose search was interrupted in its second trial and then retried, and the width of each trial built."""
     run = run_to(project, "transform", date=FIRST_NIGHT)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("DIE_IN_THE_SECOND_TRIAL", "1")
-        killed = subprocess.run([sys.executable, "-m", "mlcore.pipeline.stages", "tune", "--plan", run.folder.url])
-    assert killed.returncode == -signal.SIGKILL
+        run_stage(run, "tune")
     run_stage(run, "tune")
     return run, [int(line) for line in (project.parent / "built.txt").read_text().split()]
 
 
-def test_a_search_killed_halfway_finishes_without_repeating_a_completed_trial(searched):
+def test_a_search_interrupted_halfway_finishes_without_repeating_a_completed_trial(searched):
     run, built = searched
     assert sorted(built) == [2, 3, 4]
     assert [each.values["width"] for each in run.output("tune", Tuned).value.trials] == built

@@ -18,7 +18,7 @@ from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Trained
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_project
+from tests.pipelines import LAST_DAY, days_ago, network_project, run_to, sales
 
 FAILING_MODULE = """
 import keras
@@ -38,7 +38,7 @@ def project(tmp_path_factory):
     flipped = sales(LAST_DAY)
     flipped.assign(sold=1 - flipped.sold).to_csv(folder / "flipped.csv", index=False)
     data = {"path": "data/{date}/*.csv", "window_days": 5, "eval_sets": {"flipped": "flipped.csv"}}
-    return write_project(folder, data=data, train={"max_steps": 8, "checkpoint_steps": 4, "learning_rate": 0.1})
+    return network_project(folder, data=data, train={"max_steps": 8, "checkpoint_steps": 4, "learning_rate": 0.1})
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +134,7 @@ def test_watch_ends_with_the_error_of_a_training_that_fails(project, run):
 
 
 def test_watch_refuses_to_pick_a_best_with_nothing_to_score(tmp_path):
-    project = write_project(tmp_path, split={"eval_days": 0})
+    project = network_project(tmp_path, split={"eval_days": 0})
     run_to(project, "transform")
     with pytest.raises(ConfigError, match="nothing to score"):
         next(watching.watch(load_config(project), patience=0))

@@ -24,7 +24,7 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("composed")
     (folder / "mine.py").write_text(METRICS)
     settings = {"task": "regression", "label": "y", "features": dict.fromkeys("abc", "number")}
-    file = write_project(folder, jumps, model={}, train={}, **settings)
+    file = write_project(folder, jumps, **settings)
     mlcore.run(file, days_ago(1))
     return file
 

@@ -26,7 +26,6 @@ def pipeline(folder, **data):
         "data": {"path": "train.csv", **data},
         "model": {"type": "network", "hidden_units": [4]},
         "train": {"max_steps": 100, "learning_rate": 0.03},
-        "validate": {"drift": False},
     }
     return Pipeline.model_validate(settings, context={"folder": folder})
 

@@ -1,6 +1,7 @@
 """`train.refit`, through the real stages."""
 
 import logging
+import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -27,7 +28,7 @@ from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import LAST_DAY, days_ago, run_to, sales, write_day, write_project
+from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, run_to, sales, write_day, write_project
 
 
 def with_a_new_colour(day):
@@ -48,7 +49,8 @@ def chance_of_small_purple(model):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    settings = {"model": {"type": "auto", "hidden_units": [8]}, "threshold": {"recall": 0.8}}
+    settings = {"model": {"type": "auto", "hidden_units": [8]}, "train": BRIEF_TRAINING, "threshold": {"recall": 0.8}}
+    settings["validate"] = {"drift": False}  # The new colour would stop the run.
     return write_project(tmp_path_factory.mktemp("refit"), with_a_new_colour, days=7, **settings)
 
 
@@ -64,7 +66,9 @@ def test_the_served_model_knows_the_last_days_and_the_held_out_one_does_not(firs
     assert f"<dt>Trained through</dt><dd>{days_ago(1)}" in Path(first.report_path).read_text()
 
 
-def test_a_rejected_model_is_not_refitted_until_it_passes(project, tmp_path):
+def test_a_rejected_model_is_not_refitted_until_it_passes(project, first, tmp_path):
+    outputs = project.parent / ".mlcore/shop/outputs"
+    shutil.copytree(outputs, tmp_path / "shop/outputs", ignore=shutil.ignore_patterns("refit"))
     config = load_config(project, [f"root={tmp_path}", "gate.min.auc=1.1"])
     rejected = mlcore.run(config, date=days_ago(1))
     assert (rejected.status, rejected.trained_through, "refit" in rejected.stages) == ("rejected", days_ago(3), False)
@@ -145,7 +149,9 @@ def test_a_model_refitted_on_labels_that_were_corrected_during_the_run_is_not_se
             rows.loc[::3, ["colour", "sold"]] = "purple", purple_sells
         return rows
 
-    run = run_to(write_project(tmp_path, rows_of, model={"type": "trees"}), "refit", skip_gate=True)
+    run = run_to(
+        write_project(tmp_path, rows_of, model={"type": "trees"}, validate={"drift": False}), "refit", skip_gate=True
+    )
     write_day(tmp_path, LAST_DAY, rows_of(LAST_DAY, purple_sells=0))
     with pytest.raises(MlcoreError, match="refitted model does not suit the new ones"):
         run_stage(run, "publish")

@@ -11,7 +11,7 @@ import pytest
 
 import mlcore
 from mlcore.serving.batch import predict_file
-from tests.pipelines import LAST_DAY, sales, write_project
+from tests.pipelines import BRIEF_TRAINING, LAST_DAY, sales, write_project
 
 FEATURES = {
     "Size (cm)": "number",
@@ -73,7 +73,17 @@ def graded(day):
 @pytest.fixture(scope="module")
 def moved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    config = mlcore.load_config(write_project(folder, graded, task="multiclass", label="grade", features=FEATURES))
+    config = mlcore.load_config(
+        write_project(
+            folder,
+            graded,
+            task="multiclass",
+            label="grade",
+            features=FEATURES,
+            model={"hidden_units": [8]},
+            train=BRIEF_TRAINING,
+        )
+    )
     result = mlcore.run(config, LAST_DAY)
     rows = graded(LAST_DAY).head(12).drop(columns="grade")
     rows.loc[1, ["colour", "créé", "note"]] = ""

@@ -16,7 +16,7 @@ from mlcore.data.columns import tensors_of
 from mlcore.data.columns.tensors import tf
 from mlcore.records.model import Spelling
 from mlcore.serving.batch import predict_file
-from tests.pipelines import LAST_DAY, write_project
+from tests.pipelines import LAST_DAY, network_project
 
 MARKERS = ["-999", "unknown", "0000-00-00", "1970-01-01"]
 FEATURES = {"x": "number", "v": {"type": "number", "shape": [2]}, "c": "category", "w": "text", "t": "timestamp"}
@@ -83,7 +83,7 @@ def training_rows(day):
 def served(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     (folder / "module.py").write_text(MODULE)
-    file = write_project(
+    file = network_project(
         folder,
         training_rows,
         days=3,

@@ -6,7 +6,7 @@ from mlcore.learners.labelled import labelled
 from mlcore.records.training import Selected, Trained
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import run_to, sales, write_project
+from tests.pipelines import network_project, run_to, sales
 
 
 def model_of(run):
@@ -14,7 +14,7 @@ def model_of(run):
 
 
 def test_several_labels_are_predicted_in_their_own_units(tmp_path):
-    project = write_project(
+    project = network_project(
         tmp_path, lambda day: sales(day).eval("price = 1e6 + 1e4 * size"), task="regression", label=["price", "appeal"]
     )
     run = run_to(project, "publish", "train.epochs=10")
@@ -28,7 +28,7 @@ def test_a_few_wild_values_do_not_erase_a_number(tmp_path):
         rows = sales(day, 600)
         return rows.assign(size=rows["size"].where(rows.index > 0, 999_999), sold=rows["size"] > 50)
 
-    run = run_to(write_project(tmp_path, with_wild_values, features={"size": "number"}), "publish")
+    run = run_to(network_project(tmp_path, with_wild_values, features={"size": "number"}), "publish")
     assert run.result().metrics["accuracy"] > 0.9
 
 
@@ -39,7 +39,7 @@ def frauds(day):
 
 
 def test_a_rare_event_is_weighted_and_its_threshold_meets_the_target(tmp_path):
-    project = write_project(tmp_path, frauds, label="fraud", weight="worth", threshold={"precision": 0.8})
+    project = network_project(tmp_path, frauds, label="fraud", weight="worth", threshold={"precision": 0.8})
     run = run_to(project, "publish")
     assert run.output("train", Trained).value.metric == "pr_auc"
     assert run.result().metrics["pr_auc"] > 0.7
@@ -62,5 +62,8 @@ def question_pairs(day):
 
 def test_two_texts_are_compared_even_without_a_hidden_layer(tmp_path):
     features = {"one": "text", "other": "text"}
-    run = run_to(write_project(tmp_path, question_pairs, features=features, model={"hidden_units": []}), "publish")
+    run = run_to(
+        network_project(tmp_path, question_pairs, features=features, model={"type": "network", "hidden_units": []}),
+        "publish",
+    )
     assert run.result().metrics["auc"] > 0.95
