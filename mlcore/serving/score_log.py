@@ -1,8 +1,10 @@
 """Keeps the scores that were given, by day, so that the monitor can join them with their outcomes.
 
-`scores/<date>/` holds Parquet files with the columns `key.NAME`, `output.NAME`, `version` and `shadow`. A file has
-the scores of one version, and appears whole or not at all.
+`scores/<date>/batch.parquet` has the columns `key.NAME`, `output.NAME` and `version`, and appears whole or not at all.
+`stamp` loads no heavy library, since every night asks it.
 """
+
+from __future__ import annotations
 
 import datetime as dt
 import json
@@ -11,16 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from mlcore.data.columns.cells import as_text, simplified
-from mlcore.storage import Entry, Location, locate
+from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
+from mlcore.tasks.libraries import np, pa
 
-_BATCH = "batch.parquet"
 _KEY, _OUTPUT = "key.", "output."
 
 
@@ -33,8 +30,6 @@ class Scores:
     """The columns of `Pipeline.key` that the rows had. They are stored, and come back, as text."""
     outputs: Mapping[str, np.ndarray]
     """As `Predictor.predict` gives them. Those that are text are not stored, since they follow from the others."""
-    shadow: bool = False
-    """Whether the caller got another version's answer."""
 
     def __len__(self) -> int:
         return len(next(iter(self.outputs.values())))
@@ -44,16 +39,12 @@ class Scores:
 class ScoreLog:
     workspace: Workspace
 
-    def append(self, day: dt.date, part: str, scores: Scores) -> None:
-        """For a server. `part` is unique to these answers, so that a retry of the call stores none of them twice."""
-        stream = pa.BufferOutputStream()
-        pq.write_table(_as_table(scores), stream)
-        (self._folder(day) / f"online-{part}.parquet").create(stream.getvalue().to_pybytes())
-
     @contextmanager
     def replacing(self, day: dt.date) -> Iterator[Callable[[Scores], None]]:
-        """For the morning's job. What is added in the block takes the place of the day's earlier batch as it ends."""
-        file, writers = self._folder(day) / _BATCH, []
+        """What is added in the block takes the place of the day's earlier batch as it ends."""
+        import pyarrow.parquet as pq
+
+        file, writers = self._file(day), []
         with ExitStack() as stack:
 
             def add(scores: Scores) -> None:
@@ -68,32 +59,32 @@ class ScoreLog:
             file.delete()
 
     def read(self, day: dt.date) -> Iterator[Scores]:
-        """The morning's batch and then the servers' answers, a piece at a time."""
-        for entry in self._files(day):
-            with locate(entry.url).open() as stream:
+        """A piece at a time."""
+        import pyarrow.parquet as pq
+
+        if self._file(day).exists():
+            with self._file(day).open() as stream:
                 file = pq.ParquetFile(stream)
                 shapes = json.loads(file.schema_arrow.metadata[b"shapes"])
                 yield from (_from_batch(batch, shapes) for batch in file.iter_batches() if batch.num_rows)
 
     def stamp(self, day: dt.date) -> str:
         """Changes whenever the day's scores do. Empty if none were kept."""
-        files = self._files(day)
-        return fingerprint([[self.workspace.scores.relative(each), each.stamp] for each in files]) if files else ""
+        return fingerprint(entry.stamp) if (entry := self._file(day).stat()) else ""
 
-    def _files(self, day: dt.date) -> list[Entry]:
-        return [each for each in self._folder(day).files() if each.url.endswith(".parquet")]
-
-    def _folder(self, day: dt.date) -> Location:
-        return self.workspace.scores / day.isoformat()
+    def _file(self, day: dt.date) -> Location:
+        return self.workspace.scores / f"{day}/batch.parquet"
 
 
 def _as_table(scores: Scores) -> pa.Table:
+    from mlcore.data.columns.cells import as_text, simplified
+
     outputs = {name: values for name, values in scores.outputs.items() if values.dtype.kind in "biuf"}
     columns = {_KEY + name: as_text(simplified(values)) for name, values in scores.keys.items()}
     for name, values in outputs.items():
         flat, size = pa.array(values.ravel()), math.prod(values.shape[1:])
         columns[_OUTPUT + name] = flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, size)
-    columns |= {"version": pa.repeat(scores.version, len(scores)), "shadow": pa.repeat(scores.shadow, len(scores))}
+    columns["version"] = pa.repeat(scores.version, len(scores))
     return pa.table(columns, metadata={"shapes": json.dumps({name: each.shape[1:] for name, each in outputs.items()})})
 
 
@@ -103,4 +94,4 @@ def _from_batch(batch: pa.RecordBatch, shapes: Mapping[str, list[int]]) -> Score
         column = batch[_OUTPUT + name]
         outputs[name] = (column.flatten() if shape else column).to_numpy(zero_copy_only=False).reshape(-1, *shape)
     keys = {name.removeprefix(_KEY): batch[name] for name in batch.schema.names if name.startswith(_KEY)}
-    return Scores(batch["version"][0].as_py(), keys, outputs, batch["shadow"][0].as_py())
+    return Scores(batch["version"][0].as_py(), keys, outputs)

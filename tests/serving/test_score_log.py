@@ -23,25 +23,17 @@ def log(config):
     return ScoreLog(Workspace.of(config))
 
 
-def scores(ids, version=1, shadow=False):
+def scores(ids, version=1):
     outputs = {"prediction": np.array([b"a"] * len(ids), object), "probabilities": np.outer(ids, [1.0, 2.0])}
-    return Scores(version, {"version": pa.array(ids)}, outputs | {"probability": np.array(ids, np.float32)}, shadow)
+    return Scores(version, {"version": pa.array(ids)}, outputs | {"probability": np.array(ids, np.float32)})
 
 
 def kept(log):
-    return [(each.version, each.shadow, each.keys["version"].to_pylist()) for each in log.read(DAY)]
-
-
-def test_a_part_that_is_appended_twice_is_kept_once(log):
-    for _ in range(2):
-        log.append(DAY, "a", scores([1, 2], 3, shadow=True))
-    assert kept(log) == [(3, True, ["1", "2"])]
-    assert next(log.read(DAY)).outputs["probabilities"].tolist() == [[1, 2], [2, 4]]
+    return [(each.version, each.keys["version"].to_pylist()) for each in log.read(DAY)]
 
 
 def test_a_batch_replaces_the_earlier_batch_whole_or_not_at_all(log):
     assert log.stamp(DAY) == ""
-    log.append(DAY, "a", scores([9]))
     with log.replacing(DAY) as add:
         add(scores([1]))
     before = log.stamp(DAY)
@@ -52,12 +44,14 @@ def test_a_batch_replaces_the_earlier_batch_whole_or_not_at_all(log):
     with log.replacing(DAY) as add:
         add(scores([2], 2))
         add(scores([3], 2))
-    assert kept(log) == [(2, False, ["2", "3"]), (1, False, ["9"])]
+    assert kept(log) == [(2, ["2", "3"])]
+    assert next(log.read(DAY)).outputs["probabilities"].tolist() == [[2, 4], [3, 6]]
     assert log.stamp(DAY) != before
 
 
 def test_gc_removes_scores_only_when_they_were_given_long_ago(config, log):
-    log.append(DAY, "a", scores([1]))
+    with log.replacing(DAY) as add:
+        add(scores([1]))
     later = dt.datetime.now(dt.UTC) + dt.timedelta(days=92)
     assert not collect(config).removals
     assert [each.path for each in collect(config, dry_run=True, now=later).removals] == ["scores/2024-03-01"]
