@@ -18,7 +18,7 @@ from pydantic import (
 from mlcore.config.base import Address, FunctionReference, Name, Names, Section, Share
 from mlcore.config.durations import Period
 from mlcore.config.history import Keys
-from mlcore.config.query import DATE_PARAMETERS, HIDDEN_URL, Connection, is_url, parameters_in
+from mlcore.config.query import DATE_PARAMETERS, Connection, HidesConnection, parameters_in
 
 DATE_PLACEHOLDER = re.compile(r"\{date(?::([^{}]+))?\}")
 Role = str
@@ -72,7 +72,7 @@ class Csv(Section):
         return name
 
 
-class Feed(Section):
+class Feed(HidesConnection):
     """Where rows come from, and how they are read. `data` and each log of events share these settings."""
 
     path: Address | None = None
@@ -99,11 +99,6 @@ class Feed(Section):
     reader: FunctionReference | None = None
     """Your own file reader, as `file.py:function` or `package.module:function`."""
     csv: Csv = Field(default_factory=Csv)
-
-    def __getstate__(self) -> dict[Any, Any]:
-        """Beam pickles settings into the job's graph, which a runner stores. Its workers never run the query."""
-        hidden = {"connection": HIDDEN_URL} if is_url(self.connection or "") else {}
-        return super().__getstate__() | {"__dict__": self.__dict__ | hidden}
 
     @field_validator("query")
     @classmethod

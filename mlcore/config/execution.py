@@ -10,13 +10,14 @@ from mlcore.config.launchers import LAUNCHERS, LauncherSettings
 _Stage = Literal["validate", "transform", "tune", "train", "select", "export", "evaluate", "refit", "publish"]
 STAGE_ORDER: tuple[str, ...] = get_args(_Stage)
 """The stages that follow the plan. The runner, the commands, the DAG and the report all take their order from here."""
-StageName = Literal["default", _Stage, "monitor"]
+StageName = Literal["default", _Stage, "monitor", "predict"]
 PLACED_LIKE = {
     "snapshot": "validate",
     "decide": "validate",
     "refit": "train",
     "rejudge": "evaluate",
     "monitor": "evaluate",
+    "predict": "evaluate",
 }
 """Steps that take the settings of another stage, where they have none of their own."""
 

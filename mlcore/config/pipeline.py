@@ -269,6 +269,14 @@ class Pipeline(Section):
                 "split: days need `{date}` in data.path, `:date` in data.query, or data.time_column; else use shares",
             ),
             (
+                self.predict.output and not (self.predict.key or self.data.each or self.has_windows),
+                "predict.key: missing; name the columns that say whose score it is, such as [customer]",
+            ),
+            (
+                self.predict.reasons and self.has_windows,
+                "predict.reasons: a forecast comes from a series, and no row has features to name; remove it",
+            ),
+            (
                 self.publish.vertex and not self.root.startswith("gs://"),
                 "publish.vertex: Vertex AI reads models from Cloud Storage; set root to a gs:// address",
             ),
@@ -276,7 +284,7 @@ class Pipeline(Section):
         for found, message in faults:
             if found:
                 raise ValueError(message)
-        for stage in (*STAGE_ORDER, "monitor") if self.stages else ():
+        for stage in (*STAGE_ORDER, "monitor", "predict") if self.stages else ():
             if fault := self.placement(stage).launcher_settings.fault(self.root):
                 raise ValueError(f"stages.{stage}: {fault}")
         return self

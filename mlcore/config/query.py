@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BeforeValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
-from mlcore.config.base import resolved_by
+from mlcore.config.base import Section, resolved_by
 from mlcore.config.variables import escaped, expanded
 
 DATE_PARAMETERS = ("date", "next_date")
@@ -98,3 +98,10 @@ def _shown(connection: str, info: SerializationInfo) -> str:
 
 
 Connection = Annotated[str, resolved_by(_connection), BeforeValidator(_with_quoted_password), PlainSerializer(_shown)]
+
+
+class HidesConnection(Section):
+    def __getstate__(self) -> dict[Any, Any]:
+        """Beam pickles settings into the job's graph, which a runner stores. Its workers never reach the database."""
+        hidden = {"connection": HIDDEN_URL} if is_url(self.__dict__["connection"] or "") else {}
+        return super().__getstate__() | {"__dict__": self.__dict__ | hidden}

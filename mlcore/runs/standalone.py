@@ -20,6 +20,7 @@ class StepRequest(Record):
     date: dt.date
     created: dt.datetime
     code: dict[str, UserCode]
+    is_backfill: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,17 @@ class StandaloneRun(BaseRun):
 
 @contextmanager
 def standalone_run(
-    run_id: str, config: Pipeline, date: dt.date, code: Mapping[str, UserCode] | None = None
+    run_id: str,
+    config: Pipeline,
+    date: dt.date,
+    code: Mapping[str, UserCode] | None = None,
+    *,
+    is_backfill: bool = False,
 ) -> Iterator[StandaloneRun]:
     """Stored for the length of the block, so that a launcher can start it and retention spares what it uses."""
-    request = StepRequest(config=config, date=date, created=dt.datetime.now(dt.UTC), code=dict(code or {}))
+    request = StepRequest(
+        config=config, date=date, created=dt.datetime.now(dt.UTC), code=dict(code or {}), is_backfill=is_backfill
+    )
     run = StandaloneRun(run_folder(Workspace.of(config), run_id) / "request", request)
     request.write(run.folder / REQUEST_FILE)
     try:

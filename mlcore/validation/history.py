@@ -49,14 +49,18 @@ def good_days_before(
     return good[-MOST_DAYS:]
 
 
-def judge_inputs(plan: Plan, date: dt.date, profile: Profile) -> tuple[list[Anomaly], list[str]]:
+def judge_inputs(
+    plan: Plan, date: dt.date | None, profile: Profile, more: Sequence[GoodDay] = ()
+) -> tuple[list[Anomaly], list[str]]:
     """A day against the good days that runs have judged, in whatever columns its profile has. It stores nothing.
 
-    So a day can be checked before its labels have come.
+    So a day can be checked before its labels have come. `more` are further good days, which were checked in this way.
     """
     workspace = Workspace.of(plan.config)
-    earlier = good_days_before(workspace, plan.config, Verdicts(workspace, RuleKeys.of(plan)), date, "data")
-    return judge_day(plan.config, "data", date, profile, earlier, [])
+    verdicts = Verdicts(workspace, RuleKeys.of(plan))
+    judged = good_days_before(workspace, plan.config, verdicts, date, "data") if date else []
+    earlier = {day.date: day for day in (*judged, *more)}
+    return judge_day(plan.config, "data", date, profile, [earlier[day] for day in sorted(earlier)], [])
 
 
 def judge_day(

@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mlcore_airflow.assets import daily_scores as daily_scores
     from mlcore_airflow.assets import live_model as live_model
     from mlcore_airflow.factory import retraining_dag as retraining_dag
     from mlcore_airflow.form import trigger_params as trigger_params
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from mlcore_airflow.operators.planning import WaitForDataSensor as WaitForDataSensor
     from mlcore_airflow.operators.predict import PredictOperator as PredictOperator
     from mlcore_airflow.operators.retention import RetentionOperator as RetentionOperator
+    from mlcore_airflow.operators.scoring import ScoreDayOperator as ScoreDayOperator
+    from mlcore_airflow.operators.scoring import WaitForRowsSensor as WaitForRowsSensor
     from mlcore_airflow.operators.stages import EvaluateOperator as EvaluateOperator
     from mlcore_airflow.operators.stages import ExportOperator as ExportOperator
     from mlcore_airflow.operators.stages import PublishOperator as PublishOperator
@@ -51,6 +54,7 @@ _MODULE_OF = {
     "RejudgeOperator": "operators.stages",
     "RetentionOperator": "operators.retention",
     "RollbackOperator": "operators.actions",
+    "ScoreDayOperator": "operators.scoring",
     "SelectCheckpointOperator": "operators.stages",
     "TrainOperator": "operators.stages",
     "TransformOperator": "operators.stages",
@@ -58,6 +62,8 @@ _MODULE_OF = {
     "UnpinOperator": "operators.actions",
     "ValidateOperator": "operators.stages",
     "WaitForDataSensor": "operators.planning",
+    "WaitForRowsSensor": "operators.scoring",
+    "daily_scores": "assets",
     "live_model": "assets",
     "load_pipeline": "pipelines",
     "retraining_dag": "factory",

@@ -1,4 +1,4 @@
-"""The asset that stands for a pipeline's live model."""
+"""The assets that stand for a pipeline's live model and its scores."""
 
 from typing import Any
 
@@ -15,6 +15,14 @@ def live_model(pipeline: str) -> Asset:
     The event's `extra` holds `version`, `date` and `model_path`.
     """
     return Asset(name=f"{pipeline}_live_model", uri=f"mlcore://live/{pipeline}", group="model")
+
+
+def daily_scores(pipeline: str) -> Asset:
+    """The asset that gets an event whenever Airflow has written a day to the pipeline's `predict.output`.
+
+    The event's `extra` holds `date`, `version`, `rows` and `output`.
+    """
+    return Asset(name=f"{pipeline}_scores", uri=f"mlcore://scores/{pipeline}")
 
 
 def live_event(workspace: Workspace, version: Version) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def database_variables(pipeline: Pipeline) -> dict[str, str]:
 
 def _setting_of(pipeline: Pipeline, connection: str) -> str:
     feeds = {"data": pipeline.data, **{f"events.{name}": log for name, log in pipeline.events.items()}}
-    return next(f"{key}.connection" for key, feed in feeds.items() if feed.connection == connection)
+    return next((key for key, feed in feeds.items() if feed.connection == connection), "predict.output") + ".connection"
 
 
 def _connection(argument: str, conn_id: str) -> Connection:

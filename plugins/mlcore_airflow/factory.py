@@ -3,10 +3,12 @@
 import datetime as dt
 from typing import Any
 
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, BaseOperator, chain
 
 from mlcore.config import Pipeline
 from mlcore.pipeline.stages.decide import may_skip
+from mlcore.pipeline.stages.predict import days_ahead
 from mlcore.pipeline.stages.table import stages_of
 from mlcore_airflow.documentation import describe, summarize
 from mlcore_airflow.form import trigger_params
@@ -15,6 +17,7 @@ from mlcore_airflow.operators.approval import ApproveModelOperator
 from mlcore_airflow.operators.monitoring import DecideOperator, MonitorOperator
 from mlcore_airflow.operators.planning import PlanOperator, WaitForDataSensor
 from mlcore_airflow.operators.retention import RetentionOperator
+from mlcore_airflow.operators.scoring import ScoreDayOperator, WaitForRowsSensor
 from mlcore_airflow.operators.stages import STAGE_OPERATORS
 from mlcore_airflow.pipelines import PipelineSource, load_pipeline
 from mlcore_airflow.timetable import DayTimetable
@@ -38,7 +41,7 @@ def retraining_dag(
     :param config: The pipeline file. A relative path starts at the calling file's folder.
     :param on_promotion: Notifiers to call when a model goes live.
     :param on_rejection: Notifiers to call when the gate rejects a model.
-    :param on_anomaly: Notifiers to call when bad data stops a run.
+    :param on_anomaly: Notifiers to call when bad data stops a run, or a day's scoring.
     :param on_decay: Notifiers to call when the monitor raises an alert.
     :param gcp_conn_id: The Airflow connection that holds the key for Cloud Storage.
     :param aws_conn_id: The Airflow connection that holds the key and the endpoint for S3.
@@ -77,6 +80,15 @@ def retraining_dag(
         chain(validate, monitor, retention)
         if may_skip(pipeline):
             chain(monitor, DecideOperator(**shared), transform)
+        if pipeline.predict.output:
+            predict = ScoreDayOperator(**shared, on_anomaly=on_anomaly)
+            # The morning's scores do not wait for a person.
+            last = dag.get_task(ApproveModelOperator.step).upstream_list if pipeline.gate.approval else tasks[-1]
+            chain(last, predict, retention)
+            # The last tasks decide whether a DAG run has failed, so this one stands for the training.
+            chain(tasks[-1], EmptyOperator(task_id="trained"))
+            if days_ahead(pipeline) > 0 and not pipeline.data.each:
+                chain(WaitForRowsSensor(**shared), predict)
     return dag
 
 

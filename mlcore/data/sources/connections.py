@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from mlcore.config import Pipeline
+from mlcore.config.prediction import Table
 from mlcore.config.query import HIDDEN_URL, is_url
 from mlcore.data.events.needs import stand_in_for_url
 from mlcore.errors import ConfigError
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from sqlalchemy import URL
 
 URL_VARIABLE = "MLCORE_CONNECTION"
+_OUTPUT = "mlcore_output"
+"""The id under which the URL of `predict.output` reaches another process."""
 _SCHEMES = {
     "postgres": "postgresql",
     "google_cloud_platform": "bigquery",
@@ -31,13 +34,19 @@ def variable_for(connection: str) -> str:
 
 
 def connections_of(config: Pipeline) -> dict[str, str]:
-    """The connections of the data and of the logs, each under the environment variable that carries it."""
+    """The connections of the data, the logs and the output, each under the environment variable that carries it."""
     found = {variable_for(config.data.connection): config.data.connection} if config.data.connection else {}
     for name, log in config.events.items():
         if log.connection:
             carried_as = stand_in_for_url(name) if is_url(log.connection) else log.connection
             found[variable_for(carried_as)] = log.connection
+    if isinstance(table := config.predict.output, Table):
+        found[variable_for(_OUTPUT if is_url(table.connection) else table.connection)] = table.connection
     return found
+
+
+def output_connection(table: Table) -> str:
+    return _OUTPUT if table.connection == HIDDEN_URL else table.connection
 
 
 def connection_variables(config: Pipeline) -> dict[str, str]:

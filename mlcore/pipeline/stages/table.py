@@ -10,6 +10,7 @@ from mlcore.pipeline.stages.decide import decide_on_training
 from mlcore.pipeline.stages.evaluate import evaluate, evaluate_key
 from mlcore.pipeline.stages.export import export, export_key
 from mlcore.pipeline.stages.monitor import monitor
+from mlcore.pipeline.stages.predict import predict
 from mlcore.pipeline.stages.publish import publish
 from mlcore.pipeline.stages.refit import is_due, refit, refit_key
 from mlcore.pipeline.stages.rejudge import rejudge
@@ -62,6 +63,7 @@ STEPS: dict[str, Callable[[Any], None]] = {
     "decide": decide_on_training,
     "rejudge": rejudge,
     "monitor": monitor,
+    "predict": predict,
     "snapshot": snapshot,
 }
 """Work that is placed and launched like a stage, and has no output that a stage waits for."""

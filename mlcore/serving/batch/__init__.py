@@ -62,14 +62,18 @@ def predict_file(
 
 def scores_of(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """The output's schema and its batches."""
-    if job.spec.windowing and job.config.predict.reasons:
-        raise ConfigError("predict.reasons: a forecast has none, since it comes from a series and no row. Remove it.")
     return predict_steps(job) if job.spec.windowing else predict_rows(job)
 
 
 def write_scores(
-    job: Job, schema: pa.Schema, scored: Iterator[pa.Table], target: Location, keep_formulas: bool = False
+    job: Job,
+    schema: pa.Schema,
+    scored: Iterator[pa.Table],
+    target: Location,
+    keep_formulas: bool = False,
+    beside: Location | None = None,
 ) -> Predicted:
+    """Bad rows are listed next to `beside`, or else the target."""
     rows = 0
 
     def tables() -> Iterator[pa.Table]:
@@ -79,7 +83,7 @@ def write_scores(
             yield table
         # The output appears only once this has ended.
         job.check.conclude(job.config.predict.on_anomaly, job.cure)
-        list_bad_rows(job.bad_rows, target)
+        list_bad_rows(job.bad_rows, beside or target)
 
     neutralised = write_tables(target, schema, tables(), keep_formulas)
     return Predicted(

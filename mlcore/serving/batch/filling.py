@@ -41,8 +41,18 @@ class Filling:
         return self.lookup.filled(rows, self.columns) if self.lookup else rows
 
 
-def filling_for(config: Pipeline, files: list[SourceFile], settings: ParseSettings, day: dt.date | None) -> Filling:
-    """`config` is the version's own. A history column that every file has is taken as the caller gives it."""
+def filling_for(
+    config: Pipeline,
+    files: list[SourceFile],
+    settings: ParseSettings,
+    day: dt.date | None,
+    *,
+    is_own: bool = False,
+) -> Filling:
+    """`config` is the version's own. A history column that every file has is taken as the caller gives it.
+
+    `is_own` says that the files are the pipeline's own for `day`. Then, as in training, a column `date` means nothing.
+    """
     histories = {name: each.history for name, each in config.features.items() if isinstance(each, HistoryColumn)}
     times = [*filter(None, [config.data.time_column]), DATE]
     keys = [key for history in histories.values() for key in history.by]
@@ -52,6 +62,7 @@ def filling_for(config: Pipeline, files: list[SourceFile], settings: ParseSettin
         return Filling(settings)
     needs_time = any(history.delay is not None for history in wanted.values())
     time = next((name for name in times[: 1 if needs_time else None] if name not in absent), None)
+    time = config.data.time_column if is_own else time
     if time is None and (needs_time or day is None):
         raise DataError(
             f"{files[0].url} lacks {times[0]!r}, which the history {next(iter(wanted))!r} is counted back from. "
@@ -61,14 +72,15 @@ def filling_for(config: Pipeline, files: list[SourceFile], settings: ParseSettin
     needed += [Column(name=time, type="timestamp", role="other")] if time else []
     columns = {each.name: each for each in [*needed, *settings.columns] if each.name not in wanted}
     settings = with_moments(settings, config).model_copy(update={"columns": [*columns.values()], "time_column": time})
-    day = None if time else day
-    days = Span(day, day) if day else _days(files, settings)
+    # Of a file that holds every day, only that day's rows are scored.
+    is_one_day = not time or (is_own and not config.data.dated)
+    days = Span(day, day) if day and is_one_day else _days(files, settings)
     if days is None:
         return Filling(settings)
     # A log that only the given columns come from need not have arrived.
     features = {name: config.features[name] for name in wanted}
     lookup = HistoryLookup.open(config.model_copy(update={"features": features}), days, Look())
-    return Filling(settings, day, tuple(wanted), lookup)
+    return Filling(settings, None if time else day, tuple(wanted), lookup)
 
 
 def _absent(files: list[SourceFile], settings: ParseSettings, names: list[str]) -> set[str]:

@@ -29,7 +29,7 @@ def predict_query(
 ) -> Predicted:
     with _scratch_file("the query's result") as file:
         save_rows(database_of(config), Query.on(query, date, config.data.where), file)
-        return predict_file(local(config), file, output, model, keep_formulas=keep_formulas, day=date)
+        return predict_file(_local(config), file, output, model, keep_formulas=keep_formulas, day=date)
 
 
 class LoadedModel:
@@ -53,7 +53,7 @@ def _predict_table(config: Pipeline, rows: Any, model: ChosenModel) -> Any:
         with spooled(given.slice(start, BATCH_ROWS) for start in range(0, len(given) or 1, BATCH_ROWS)) as spool:
             spool.write(file)
         # A row that was set aside would shift every prediction after it.
-        strict = with_overrides(local(config), {"data.max_bad_rows": 0})
+        strict = with_overrides(_local(config), {"data.max_bad_rows": 0})
         scored = pq.read_table(predict_file(strict, file, file.with_name("scored.parquet"), model).output)
     if model.spec.windowing:
         return scored if isinstance(rows, pa.Table) else scored.to_pandas()
@@ -64,7 +64,7 @@ def _predict_table(config: Pipeline, rows: Any, model: ChosenModel) -> Any:
     return rows.rename(columns=renamed).assign(**{name: scored[name].to_numpy() for name in added})
 
 
-def local(config: Pipeline) -> Pipeline:
+def _local(config: Pipeline) -> Pipeline:
     """The rows are in no folder, so an image's relative path starts at the current one."""
     here = {"folder": str(Path.cwd())}
     images = {name: each for name, each in config.features.items() if each.type == "image" and not each.folder}

@@ -13,7 +13,7 @@ from mlcore.pipeline.stages.snapshot import take_snapshots
 from mlcore.runs.run import Run
 from mlcore.storage.local import LocalLocation
 from mlcore.storage.workspace import Workspace
-from mlcore_airflow.form import request_of
+from mlcore_airflow.form import Request, request_of
 from mlcore_airflow.links import ReportLink
 from mlcore_airflow.operators.base import PipelineOperator
 from mlcore_airflow.operators.launching import LaunchingOperator
@@ -36,12 +36,15 @@ class WaitForDataSensor(PipelineOperator, BaseSensorOperator):
         waiting = {"mode": "reschedule", "timeout": timeout, "poke_interval": min(poll, timeout)}
         super().__init__(config=pipeline, **{**waiting, **kwargs})
 
+    def awaited_day(self, request: Request) -> dt.date:
+        return request.date
+
     def poke(self, context: Context) -> bool:
         request = request_of(context, self.pipeline)
         # Waiting for a future day would only delay the plan's refusal of it.
-        if request.date > request.config.schedule.local_day():
+        if self.awaited_day(request) > request.config.schedule.local_day():
             return True
-        if missing := awaited(request.config, request.date):
+        if missing := awaited(request.config, self.awaited_day(request)):
             self.log.info("Waiting. %s", missing)
         return missing is None
 
@@ -53,7 +56,7 @@ class WaitForDataSensor(PipelineOperator, BaseSensorOperator):
             except AirflowSensorTimeout:
                 request = request_of(context, self.pipeline)
                 # The day may have only just come.
-                if missing := awaited(request.config, request.date):
+                if missing := awaited(request.config, self.awaited_day(request)):
                     raise missing from None
 
 

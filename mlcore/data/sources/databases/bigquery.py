@@ -2,15 +2,20 @@
 
 import datetime as dt
 import os
+import re
 from collections.abc import Generator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from mlcore.config.events import DATE
 from mlcore.data.sources.databases.database import Database, Query
 from mlcore.errors import ConfigError
 from mlcore.storage import gcs_client
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from mlcore.data.sources.databases.writing import DayRows
 
 _EMULATOR = "BIGQUERY_EMULATOR_HOST"
 # Each stream holds a page in memory.
@@ -32,6 +37,29 @@ class BigQuery(Database):
         for batch in rows.to_arrow_iterable(storage, max_stream_count=_STREAMS):
             yield pa.Table.from_batches([batch])
 
+    def _write_day(self, rows: "DayRows") -> bool:
+        """A load job replaces one partition, whole or not at all. It refuses a table that is divided otherwise."""
+        from google.api_core.exceptions import NotFound
+        from google.cloud import bigquery
+
+        client, dataset = self._client(self._credentials()), rows.schema or self.url.database or ""
+        if not re.fullmatch(r"([\w:-]+\.)?\w+\.[\w -]+", table := f"{dataset}.{rows.table}"):
+            raise ConfigError(f"predict.output.table: BigQuery needs DATASET.TABLE, without signs; found {table!r}.")
+        partition = f"{table}${rows.day:%Y%m%d}"
+        with suppress(NotFound):
+            rows.new_columns(field.name for field in client.get_table(table).schema)
+            if not rows.replace and list(client.list_rows(partition, max_results=1)):
+                return False
+        job = bigquery.LoadJobConfig(
+            source_format="PARQUET",
+            write_disposition="WRITE_TRUNCATE",
+            time_partitioning=bigquery.TimePartitioning(field=DATE),
+            schema_update_options=["ALLOW_FIELD_ADDITION"],
+        )
+        with rows.file.open("rb") as file:
+            client.load_table_from_file(file, partition, size=rows.file.stat().st_size, job_config=job).result()
+        return True
+
     def _is_transient(self, error: BaseException) -> bool:
         from google.api_core.exceptions import RetryError, ServerError, TooManyRequests
         from google.auth.exceptions import TransportError
@@ -39,21 +67,26 @@ class BigQuery(Database):
         transient = RetryError | ServerError | TooManyRequests | TransportError
         return isinstance(error, transient) or gcs_client.is_login_outage(error)
 
-    def _rows(self, query: Query, credentials: Any, **options: Any) -> Any:
+    def _client(self, credentials: Any) -> Any:
         from google.cloud import bigquery
 
         project = self.url.host or self._options.get("project")
         if not project:
             raise ConfigError("data.connection names no project. Write bigquery://PROJECT, or set the extra `project`.")
+        return bigquery.Client(project, credentials, location=self._options.get("location"))
+
+    def _rows(self, query: Query, credentials: Any, **options: Any) -> Any:
+        from google.cloud import bigquery
+
+        client = self._client(credentials)
         job = bigquery.QueryJobConfig(
             query_parameters=[
                 bigquery.ScalarQueryParameter(name, "DATE" if isinstance(value, dt.date) else "STRING", value)
                 for name, value in query.values.items()
             ],
             connection_properties=[bigquery.ConnectionProperty("time_zone", self.timezone)],
-            default_dataset=f"{project}.{self.url.database}" if self.url.database else None,
+            default_dataset=f"{client.project}.{self.url.database}" if self.url.database else None,
         )
-        client = bigquery.Client(project, credentials, location=self._options.get("location"))
         return client.query_and_wait(query.written_with("@{}"), job_config=job, **options)
 
     @property

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from sqlalchemy import URL
 
+    from mlcore.data.sources.databases.writing import DayRows
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 BATCH_ROWS = 32_768
@@ -61,6 +63,7 @@ class Database:
         self.url = url
         self.timezone = timezone
         self.dialect = url.get_backend_name()
+        self._writes = False
 
     @property
     def identity(self) -> str:
@@ -82,6 +85,25 @@ class Database:
                 return keep(tables)
 
         return self._retried(attempt)
+
+    def write_day(self, rows: "DayRows") -> bool:
+        """Put the rows in the place of their day's, in one transaction. False if the day was left as it is."""
+        self._writes = True
+        return self._retried(lambda: self._write_day(rows))
+
+    def _write_day(self, rows: "DayRows") -> bool:
+        with self._engine().begin() as connection:
+            self._lock(connection, rows)
+            if is_due := rows.make_room(connection, table := rows.sql_table()):
+                for batch in rows.batches():
+                    self._insert(connection, table, batch)
+        return is_due
+
+    def _lock(self, connection: Any, rows: "DayRows") -> None:
+        """Make other writers of the table wait for this transaction, where a DELETE does not."""
+
+    def _insert(self, connection: Any, table: Any, batch: "pa.RecordBatch") -> None:
+        connection.execute(table.insert(), batch.to_pylist())
 
     def _has_rows(self, query: Query) -> bool:
         with self._result(query) as result:
@@ -116,13 +138,16 @@ class Database:
     def _prepare(self, connection: Any, query: Query) -> None:
         """Set up the session, such as its time zone."""
 
-    @contextmanager
-    def _connected(self, query: Query) -> Iterator[Any]:
+    def _engine(self) -> Any:
         from sqlalchemy import NullPool, create_engine
 
         url, arguments = self._login()
+        return create_engine(url, poolclass=NullPool, connect_args=arguments)
+
+    @contextmanager
+    def _connected(self, query: Query) -> Iterator[Any]:
         # Nothing is committed, so a statement that writes is rolled back.
-        with create_engine(url, poolclass=NullPool, connect_args=arguments).connect() as connection:
+        with self._engine().connect() as connection:
             self._prepare(connection, query)
             yield connection
 
@@ -162,9 +187,10 @@ class Database:
                 '`pip install ".[sql]"` adds those of PostgreSQL, MySQL, DuckDB and BigQuery; any other needs its '
                 "SQLAlchemy dialect."
             )
+        work, subject = ("write", "table") if self._writes else ("query", "query")
         if self._is_transient(cause) or isinstance(cause, OSError) or getattr(error, "connection_invalidated", False):
-            return MlcoreError(f"The query did not finish: {text}. Check the database and `data.connection`.")
-        return ConfigError(f"The query failed: {text}. Correct the query or `data.connection`.")
+            return MlcoreError(f"The {work} did not finish: {text}. Check the database and `data.connection`.")
+        return ConfigError(f"The {work} failed: {text}. Correct the {subject} or `data.connection`.")
 
 
 def _column(values: Sequence[Any]) -> "pa.Array":

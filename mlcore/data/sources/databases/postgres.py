@@ -1,6 +1,7 @@
-"""PostgreSQL, whose COPY gives rows many times faster than a cursor does."""
+"""PostgreSQL, whose COPY moves rows many times faster than a cursor does."""
 
 import functools
+import io
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -11,6 +12,8 @@ from mlcore.data.sources.databases.database import Database, Query
 if TYPE_CHECKING:
     import pyarrow as pa
     from sqlalchemy import URL
+
+    from mlcore.data.sources.databases.writing import DayRows
 
 _TYPES = {16: "bool", 20: "int64", 21: "int16", 23: "int32", 700: "float32", 701: "float64"}
 """By type id. Any other is kept as PostgreSQL spells it, which for NUMERIC is every digit."""
@@ -35,6 +38,24 @@ class Postgres(Database):
                     cursor.copy_expert(f"COPY ({select}\n) TO STDOUT (FORMAT csv, HEADER)", copied)
             copied.seek(0)
             yield from _parsed(copied, names, types) if copies else super()._tables(query)
+
+    def _lock(self, connection: Any, rows: "DayRows") -> None:
+        """A DELETE does not see the rows that another writer has yet to commit, so both writers' would stay."""
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext(%s))", (f"mlcore {rows.table}",))
+
+    def _insert(self, connection: Any, table: Any, batch: "pa.RecordBatch") -> None:
+        from psycopg2.sql import SQL, Identifier
+        from pyarrow import csv
+
+        # Every text is quoted, which tells an empty one from NULL.
+        csv.write_csv(batch, text := io.BytesIO(), csv.WriteOptions(include_header=False))
+        text.seek(0)
+        names = (
+            Identifier(*filter(None, [table.schema, table.name])),
+            SQL(", ").join(map(Identifier, batch.schema.names)),
+        )
+        with connection.connection.cursor() as cursor:
+            cursor.copy_expert(SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(*names), text, 1 << 16)
 
     def _is_transient(self, error: BaseException) -> bool:
         if state := getattr(error, "pgcode", None):
