@@ -17,8 +17,9 @@ def readings(day):
     """Two stations, in no order, with a cycle of ten hours that the naive forecast cannot follow."""
     times = pd.date_range(str(day), periods=24, freq="60min")
     hours = (times - pd.Timestamp("2024-01-01")).total_seconds().to_numpy() / 3600
+    cycle = 3 * np.sin(hours * np.pi / 5) + np.random.default_rng(day.toordinal()).normal(0, 0.02, 24)
     stations = [
-        pd.DataFrame({"time": times, "station": name, "temp": (level + 3 * np.sin(hours * np.pi / 5)).round(3)})
+        pd.DataFrame({"time": times, "station": name, "temp": (level + cycle).round(3)})
         for name, level in (("hill", 10), ("town", 11))
     ]
     return pd.concat(stations).sample(frac=1, random_state=0)
