@@ -3,7 +3,7 @@
 `from mlcore import tfx` replaces `from tfx import v1 as tfx`, and each class can also be imported from here.
 """
 
-from mlcore.learners.tfx import components, pbtxt
+from mlcore.learners.tfx import components
 from mlcore.learners.tfx.components import (
     DataAccessor,
     FnArgs,
@@ -13,7 +13,7 @@ from mlcore.learners.tfx.components import (
 )
 
 # The two names under which TFX has `parse_pbtxt_file`.
-utils = io_utils = pbtxt
+utils = io_utils = components
 
 __all__ = [
     "DataAccessor",

@@ -52,7 +52,7 @@ def _row(state: State, number: int) -> list[Any]:
     version = state.versions[number]
     first, last = version.split.first_day, version.split.last_day
     notes = {
-        f"pinned: {state.pin and state.pin.reason}": state.pin and number == state.live,
+        f"pinned: {state.pin and state.pin.reason}": state.is_pinned(number),
         "fallback": number == state.fallback,
         "removed": number in state.removed,
         "gate skipped": version.gate_skipped,

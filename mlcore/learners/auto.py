@@ -5,7 +5,7 @@ from mlcore.learners.blend.learner import BlendLearner
 from mlcore.learners.network.learner import NetworkLearner
 from mlcore.learners.preprocessing import BinningPreprocessor
 from mlcore.learners.setup import Setup
-from mlcore.learners.statistical.learner import AnchorPreprocessor, statistical_members
+from mlcore.learners.statistical import AnchorPreprocessor, statistical_members
 from mlcore.learners.trees.learner import MOST_BLENDED_OUTPUTS, tree_members
 from mlcore.records.training import NETWORK, Transformed
 from mlcore.tasks import task_of

@@ -12,10 +12,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from mlcore.evaluation.metric_names import default_metric, ranked_by
-from mlcore.learners.checks import check_settings
 from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.selection import Criterion, choose
-from mlcore.learners.setup import Setup
+from mlcore.learners.setup import Setup, check_settings
 from mlcore.records.model import LabelSpec, ModelSpec
 from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Search, Trained
 from mlcore.storage import Location
@@ -165,7 +164,7 @@ class Learner(ABC):
 
     def search(self, train: "Dataset", valid: "Dataset", folder: Location) -> Search:
         """Search hyperparameters, going on from the trials that the folder holds."""
-        from mlcore.learners.tuning.fitting import search_by_fitting
+        from mlcore.learners.tuning.search import search_by_fitting
 
         return search_by_fitting(self, train, valid, folder)
 

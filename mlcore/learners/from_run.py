@@ -84,7 +84,7 @@ def selected_model(run: Run) -> Fitted:
 
 def warm_start_of(run: Run) -> tuple[Init | None, str]:
     """The plan's base model, or None and the reason why training has to start cold."""
-    from mlcore.learners.trained_on import spoils_the_test
+    from mlcore.learners.trained_on import why_untestable
 
     number, workspace = run.plan.base_model, run.workspace
     if number is None:
@@ -100,7 +100,7 @@ def warm_start_of(run: Run) -> tuple[Init | None, str]:
         base = teacher_of(base) or base
     if not (trained and base and base.exists):
         return None, f"Cold start: the checkpoint of version {number} has been removed."
-    if reason := spoils_the_test(run, number):
+    if reason := why_untestable(run, number):
         return None, f"Cold start, not from version {number}: {reason}."
     record = base.record.model_copy(update={"trained_rows": trained.value.trained_rows})
     return Init(replace(base, record=record), number), ""

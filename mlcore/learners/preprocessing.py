@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mlcore.data.columns.declared import TARGET, columns_of
-from mlcore.learners.network.models import architecture
 from mlcore.records.data import SplitName, SplitRule
 from mlcore.records.training import Transformed
 from mlcore.registry.lineage import source_of
@@ -67,17 +66,19 @@ class Preprocessor:
     def transform_for_refit(self, run: Run) -> Output[Transformed]:
         """The examples of the training split, together with those that were held out."""
         from mlcore.data.run_splits import splits_of
-        from mlcore.features.transform.refit import transform_for_refit
+        from mlcore.features.transform.analysis_reuse import transform_for_refit
 
         splits, own = splits_of(run), run.output("transform", Transformed)
         return transform_for_refit(self.encoder(run, splits.rule), splits.for_refit(), own)
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
+        """The user's `preprocessing_fn` takes the place of mlcore's own handling of the features."""
         from mlcore.data.ingest.sample import sample_rows
         from mlcore.data.run_splits import splits_of
         from mlcore.features.transform.encoders import TableEncoder
         from mlcore.features.transform.text_lengths import default_length_texts, with_text_lengths
         from mlcore.features.transform.user_encoder import UserEncoder
+        from mlcore.features.transform.windows import WindowEncoder
 
         plan, config = run.plan, run.config
         users = (
@@ -87,7 +88,9 @@ class Preprocessor:
             partitions = splits_of(run).partitions
             sample = sample_rows(run.workspace.home, partitions, texts)
             config = with_text_lengths(config, sample, sum(each.rows for each in partitions))
-        encoder = architecture(config.task).encoder(config, plan.attachments, rule, users)
+        if config.has_windows:
+            return WindowEncoder.of(config, plan.attachments, rule, users)
+        encoder = users or TableEncoder.of(config, plan.attachments)
         if plan.encoders and isinstance(encoder, TableEncoder):
             from mlcore.features.pretrained.encoding import embeddings_of
 
@@ -104,8 +107,7 @@ class Preprocessor:
 
     def rows(self, run: Run, split: SplitName) -> Iterator["pa.Table"]:
         """What training reads, with columns named for people."""
-        from mlcore.features.transform.files import place_of, read_examples
-        from mlcore.features.transform.plain_columns import plain_columns
+        from mlcore.features.transform.files import place_of, plain_columns, read_examples
 
         transformed = run.output("transform", Transformed)
         for file in transformed.value.files[split]:

@@ -68,7 +68,7 @@ def seen_test_rows(run: Run, version: Version, trained_rows: list[TrainedRows]) 
     return int(mask.sum()), len(mask)
 
 
-def spoils_the_test(run: Run, base: int) -> str | None:
+def why_untestable(run: Run, base: int) -> str | None:
     """Why a model that continued `base` could not be tested, if so. Each such night would leave fewer unseen rows."""
     version = Registry(run.workspace).state().versions[base]
     seen, rows = seen_test_rows(run, version, (version.held_out or version).trained_rows)

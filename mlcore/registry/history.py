@@ -34,29 +34,14 @@ class Event(Record):
     """The folder of the plan that did it, relative to the pipeline's folder."""
 
 
-class VersionHistory(Record):
-    version: int
-    status: Status
-    """At present. The events tell what it was at each time."""
-    pinned: bool
-    removed: bool
-    events: list[Event]
-
-
 def present_status(state: State, number: int) -> Status | Literal["superseded"]:
     """Like `State.status`, and it tells a version that has been replaced from one that was never served."""
     status = state.status(number)
     return "superseded" if status == "passed" and number in state.was_live else status
 
 
-def history_of(state: State, number: int) -> VersionHistory:
-    return VersionHistory(
-        version=number,
-        status=state.status(number),
-        pinned=state.pin is not None and number == state.live,
-        removed=number in state.removed,
-        events=[event for event in events_of(state) if event.version == number],
-    )
+def history_of(state: State, number: int) -> list[Event]:
+    return [event for event in events_of(state) if event.version == number]
 
 
 def events_of(state: State) -> list[Event]:

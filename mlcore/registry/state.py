@@ -113,6 +113,9 @@ class State:
             return "live"
         return "passed" if self.versions[number].passed else "rejected"
 
+    def is_pinned(self, number: int) -> bool:
+        return self.pin is not None and number == self.live
+
     @property
     def latest_live_date(self) -> dt.date | None:
         """The latest date of any version that has been live. A rollback does not move it back."""

@@ -35,7 +35,7 @@ def card_page(workspace: Workspace, state: State, number: int, links: Mapping[st
         version=version,
         facts=CardFacts.read_if_present(workspace.cards / f"{number}.json") or _gathered(workspace, version),
         standing=standing_of(state, number),
-        events=history_of(state, number).events,
+        events=history_of(state, number),
         links=links or {},
     )
 

@@ -33,17 +33,16 @@ class Standing:
 
 
 def standing_of(state: State, number: int) -> Standing:
-    history = history_of(state, number)
     status = present_status(state, number)
     words, kind = {
-        "live": ("is live and pinned" if history.pinned else "is live", "pinned" if history.pinned else "went live"),
+        "live": ("is live and pinned", "pinned") if state.is_pinned(number) else ("is live", "went live"),
         "superseded": ("was live and has been replaced", "superseded"),
         "passed": ("is recorded and not served", None),
         "rejected": ("was rejected", None),
         "withdrawn": ("was withdrawn and is not served", "withdrawn"),
     }[status]
-    event = next((each for each in reversed(history.events) if each.kind == kind), None)
-    details = [described(event) if event else "", "Retention has removed its files." if history.removed else ""]
+    event = next((each for each in reversed(history_of(state, number)) if each.kind == kind), None)
+    details = [described(event) if event else "", "Retention has removed its files." if number in state.removed else ""]
     return Standing(status, _TONES[status], f"Version {number} {words}", " ".join(filter(None, details)))
 
 

@@ -17,7 +17,7 @@ from mlcore.data.ingest.tf_examples import feature_batch, typed_values
 from mlcore.environment import heavy_imports
 from mlcore.errors import DataError
 from mlcore.features.pretrained.cache import Cache, cells_of
-from mlcore.features.transform.raw import as_tensor, serving_tensor
+from mlcore.features.transform.graph import as_tensor, serving_tensor
 from mlcore.records.model import SPEC_FILE, STAND_INS, ModelSpec, ValueType
 from mlcore.storage import Location
 from mlcore.tasks import task_of

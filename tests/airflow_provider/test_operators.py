@@ -179,7 +179,7 @@ def test_only_a_person_can_let_the_model_go_live(project, monkeypatch, answer, s
     result = run.execute("publish")
     assert result["status"] == status
     assert reason in result["reason"]
-    event = history_of(Registry(Workspace.of(load_config(project))).state(), result["version"]).events[1]
+    event = history_of(Registry(Workspace.of(load_config(project))).state(), result["version"])[1]
     assert (event.kind == "approved", event.reason) == (status == "live", "I looked.")
     assert event.by == (answer.get("responded_by_user") or {}).get("name")
 

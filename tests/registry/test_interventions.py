@@ -10,7 +10,6 @@ from mlcore.cli.app import app
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.intervene import pin, rollback, undo_rollback, unpin
-from mlcore.registry.history import history_of
 from tests.registry.nights import day, version
 
 
@@ -26,7 +25,7 @@ def test_a_pin_holds_back_every_run_and_follows_a_rollback(nights):
     assert "ana pinned" in held.reason and "Sales week" in held.reason
 
     rollback(nights.config())
-    assert history_of(nights.state(), version(1)).pinned
+    assert nights.state().is_pinned(version(1))
     assert not nights.run(4).went_live
     assert [unpin(nights.config()).changed for _ in range(2)] == [True, False]
     assert nights.served() == [version(1)]

@@ -12,8 +12,7 @@ import numpy as np
 
 from mlcore.environment import heavy_imports
 from mlcore.errors import ConfigError
-from mlcore.features.pretrained.sentence_settings import DENSE_WEIGHTS
-from mlcore.features.pretrained.supported import INSTALL, WEIGHTS, image_model, text_model
+from mlcore.features.pretrained.supported import DENSE_WEIGHTS, INSTALL, WEIGHTS, image_model, text_model
 from mlcore.features.pretrained.weights import stored_files
 from mlcore.features.pretrained.wordpiece import WordPiece
 from mlcore.records.encoders import EncoderSpec

@@ -8,8 +8,17 @@ from pathlib import Path
 from mlcore.config import Pipeline
 from mlcore.config.features import Feature, is_hub_name
 from mlcore.errors import ConfigError, FormatError, MlcoreError
-from mlcore.features.pretrained.sentence_settings import DENSE_WEIGHTS, MODEL_CARD, Unsupported, implied_prompt
-from mlcore.features.pretrained.supported import INSTALL, SMALL_FILES, WEIGHTS, TextModel, described
+from mlcore.features.pretrained.supported import (
+    DENSE_WEIGHTS,
+    INSTALL,
+    MODEL_CARD,
+    SMALL_FILES,
+    WEIGHTS,
+    TextModel,
+    Unsupported,
+    implied_prompt,
+    parse_model,
+)
 from mlcore.records.encoders import ENCODER, EncoderPin, StoredEncoder
 from mlcore.storage import Location, locate
 from mlcore.storage.fingerprints import fingerprint
@@ -57,7 +66,7 @@ def _pinned(workspace: Workspace, name: str, column_type: str) -> Output[StoredE
     commit = pin.commit if pin else None
     folder, commit = _downloaded(name, commit, column_type) if is_hub_name(name) else (locate(name), None)
     files = _read(folder, _FILES)
-    model = described(files, column_type)
+    model = parse_model(files, column_type)
     has_dense = isinstance(model, TextModel) and model.sentences.dense_activation
     if absent := [each for each in (_WEIGHT_FILES if has_dense else [WEIGHTS]) if each not in files]:
         raise Unsupported(f"has no {absent[0]}. mlcore reads no other format, since loading a pickle can run code.")
@@ -86,7 +95,7 @@ def _downloaded(name: str, commit: str | None, column_type: str) -> tuple[Locati
     disable_progress_bars()
     try:
         small = snapshot_download(repository, revision=commit or revision or None, allow_patterns=list(SMALL_FILES))
-        described(_read(locate(small), SMALL_FILES), column_type)
+        parse_model(_read(locate(small), SMALL_FILES), column_type)
         commit = Path(small).name
         whole = snapshot_download(repository, revision=commit, allow_patterns=[*_WEIGHT_FILES, MODEL_CARD])
         return locate(whole), commit
@@ -102,7 +111,7 @@ def _downloaded(name: str, commit: str | None, column_type: str) -> tuple[Locati
 
 
 def _check(files: Mapping[str, bytes], feature: Feature) -> None:
-    model = described(files, feature.type)
+    model = parse_model(files, feature.type)
     if (feature.fine_tune or 0) > model.layers:
         raise Unsupported(f"has {model.layers} layers, and fine_tune is {feature.fine_tune}. Lower it.")
     if isinstance(model, TextModel) and (feature.max_tokens or 3) < 3:

@@ -11,7 +11,7 @@ from mlcore.data.beam import pipeline, scratch
 from mlcore.data.ingest.pieces import Piece
 from mlcore.environment import heavy_imports
 from mlcore.features.transform.encoders import Encoder
-from mlcore.features.transform.raw import PACKED, blank, graph_values, packable
+from mlcore.features.transform.graph import PACKED, blank, graph_values, packable
 from mlcore.records.model import InputSpec
 from mlcore.storage import Location
 

@@ -1,4 +1,4 @@
-"""Keeps the analysis of an earlier night while it fits the training days, so that only the new day is transformed."""
+"""Keeps an earlier analysis while it fits, so that a night transforms only its new day and a refit nothing."""
 
 import datetime as dt
 import logging
@@ -13,12 +13,15 @@ from mlcore.errors import MlcoreError
 from mlcore.features.transform.encoders import Encoder
 from mlcore.features.transform.parts import FittedGraph
 from mlcore.features.transform.summaries import merged
-from mlcore.features.transform.transforming import Examples, analysed, require_examples
+from mlcore.features.transform.transforming import Examples, analysed, require_examples, transform_splits
 from mlcore.records.analysis import Analysis, AnalysisChoice, Lookups, Moments, Summary
 from mlcore.records.registry import Source
 from mlcore.records.training import Transformed
 from mlcore.runs.run import Run
 from mlcore.storage import Location
+from mlcore.storage.fingerprints import fingerprint
+from mlcore.storage.outputs import Output
+from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,8 @@ _MOST_UNKNOWN_TOKENS = 0.02
 """Shares beyond those in the rows that were analysed. Any new text brings some new words."""
 _FEWEST_UNKNOWN = 5
 """By default, a rarer value gets no entry from a new analysis either."""
+_NEW_VALUES = 0.01
+"""The share of held-out rows with a new category from which the vocabularies are made again."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class AnalysisReuse:
             examples = Examples.under(FittedGraph.stored(encoder, origin), splits)
             older = examples.training_summaries(lambda part: part.partition.key in analysis.partitions)
             newer = examples.training_summaries(lambda part: part.partition.key not in analysis.partitions)
-            if not (reason := misfit(analysis.summary, older, newer) if older or newer else "it has no rows"):
+            if not (reason := why_outgrown(analysis.summary, older, newer) if older or newer else "it has no rows"):
                 for name in map(origin.files.relative, (origin.files / "graph").files()):
                     (folder / name).write_bytes((origin.files / name).read_bytes())
                 return self._chosen(examples, analysis, f"Kept the analysis of {analysis.date}.")
@@ -98,7 +103,7 @@ def why_unusable(
     return None
 
 
-def misfit(analysed: Summary, older: Sequence[Summary], newer: Sequence[Summary]) -> str | None:
+def why_outgrown(analysed: Summary, older: Sequence[Summary], newer: Sequence[Summary]) -> str | None:
     """Why it no longer fits. `older` and `newer` are the training days that it has and has not read, oldest first."""
     now = merged([*older, *newer])
     if classes := sorted(set(now.classes) - set(analysed.classes)):
@@ -129,3 +134,32 @@ def _unknown_share(usual: Lookups, days: Sequence[Lookups]) -> float | None:
         if unknown - total * usual.unknown_share >= max(_FEWEST_UNKNOWN, limit * total):
             return unknown / total
     return None
+
+
+def transform_for_refit(encoder: Encoder, splits: Splits, own: Output[Transformed]) -> Output[Transformed]:
+    """The examples of every day, under the graph of the run's `own` output unless that lacks new values or classes."""
+    examples = Examples.under(FittedGraph.stored(encoder, own), splits)
+    if _brings_new_values(examples, own.value.choice):
+        log.info("refit: the held-out days bring new categories or classes, so the transform is fitted again")
+        outputs = Workspace(splits.home).outputs("transform", Transformed)
+        output = outputs.obtain(fingerprint("refit", own.key), lambda folder: transform_splits(encoder, splits, folder))
+    else:
+        # The model goes on from weights that were learned in the scale, and for the classes, of its own label.
+        record = examples.record()
+        label = own.value.label.model_copy(update={"never_negative": record.label.never_negative})
+        output = replace(own, value=record.model_copy(update={"label": label}))
+    rule = own.value.rule.model_copy(update={"has_eval": False})
+    return replace(output, value=output.value.model_copy(update={"rule": rule}))
+
+
+def _brings_new_values(examples: Examples, choice: AnalysisChoice | None) -> bool:
+    held_out = examples.training_summaries(lambda part: part.split != "train")
+    if not held_out:
+        return False
+    # A kept analysis has not read the newest training days.
+    usual = choice.analysis.summary if choice else merged(examples.training_summaries(lambda it: it.split == "train"))
+    new = merged(held_out)
+    excess = (
+        each.unknown_share - usual.lookups[name].unknown_share for name, each in new.lookups.items() if not each.tokens
+    )
+    return bool(set(new.classes) - set(usual.classes)) or max(excess, default=0) > _NEW_VALUES

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,9 @@ from mlcore.data.ingest.pieces import flat_values
 from mlcore.environment import heavy_imports
 from mlcore.features.transform.statistical import statistical_forecasts
 from mlcore.features.transform.windows import WindowEncoder
-from mlcore.records.model import InputSpec, TensorSpec
+from mlcore.records.model import InputSpec, LabelSpec, TensorSpec
 from mlcore.storage import Location
+from mlcore.tasks.forecast import floor_of
 
 with heavy_imports():
     import tensorflow as tf
@@ -97,3 +99,21 @@ class AnchorEncoder:
         unit = tf.maximum(spread, tf.abs(level) * (_LEAST_UNIT_WITH_KNOWN if has_known else _LEAST_UNIT))
         smallest = tft.min(tf.where(peak > 0, peak, tf.float32.max), reduce_instance_dims=False)
         return tf.where(unit > 0, unit, _ZEROS_UNIT * tf.where(smallest < tf.float32.max, smallest, 1.0))
+
+
+class StatisticalForecast:
+    """One of the statistical forecasts as a predictor, which reads it from the tensors that `AnchorEncoder` makes."""
+
+    is_custom = False
+
+    def __init__(self, index: int, label: LabelSpec) -> None:
+        self._index, self._label = index, label
+        self.state: list[Any] = []
+
+    def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        methods = tensors[ANCHORS].shape[-1] // len(self._label.names)
+        level, unit = (tensors[name][:, None] for name in ("history_level", "history_spread"))
+        values = level + tensors[ANCHORS][..., self._index :: methods] * unit
+        # A 0 that went through the scaling must be a 0 again.
+        values = tf.where(tf.abs(values) < 1e-6 * tf.abs(level), 0.0, values)
+        return tf.maximum(values, floor_of(self._label, tensors["history_lowest"]))

@@ -5,13 +5,16 @@ reads only its own lanes, and a batch takes rows from all lanes in turn, so what
 number of workers.
 """
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from mlcore.config.training import MAX_WORKERS
-from mlcore.records.training import EXAMPLES, ExampleFile
+from mlcore.data.columns.declared import TARGET
+from mlcore.data.ingest.pieces import flat_values
+from mlcore.records.training import EXAMPLES, ExampleFile, Transformed
 from mlcore.storage import Location
 
 LANES = MAX_WORKERS
@@ -51,3 +54,31 @@ def read_examples(file: Location) -> pa.Table:
     table = read_lanes(file, range(LANES))
     dealt = np.concatenate([np.arange(lane, table.num_rows, LANES) for lane in range(LANES)])
     return table.take(np.argsort(dealt))
+
+
+def plain_columns(table: pa.Table, data: Transformed) -> pa.Table:
+    """Examples for other tools: a column for each number or id, named `<tensor>.<feature>` or `<tensor>.<position>`.
+
+    Tokens, tags, images and windows stay lists. The label comes last, under its own name, before `example_weight`.
+    """
+    columns: dict[str, pa.Array | pa.ChunkedArray] = {}
+    for spec in data.tensors:
+        width = math.prod(spec.shape)
+        if spec.is_padded or len(spec.shape) > 1:
+            columns[spec.name] = table[spec.name]
+        elif len(spec.features) == width:
+            columns |= _single_columns(table[spec.name], [f"{spec.name}.{feature}" for feature in spec.features])
+        else:
+            names = [f"{spec.name}.{position}" for position in range(width)] if width > 1 else [spec.name]
+            columns |= _single_columns(table[spec.name], names)
+    label = data.label
+    if label.classes or label.shape not in ([], [len(label.names)]):
+        columns["+".join(label.names)] = table[TARGET]
+    else:
+        columns |= _single_columns(table[TARGET], label.names)
+    return pa.table({**columns, "example_weight": table[WEIGHT]})
+
+
+def _single_columns(lists: pa.ChunkedArray, names: list[str]) -> dict[str, pa.Array]:
+    values = flat_values(lists).to_numpy(zero_copy_only=False).reshape(len(lists), len(names))
+    return {name: pa.array(column) for name, column in zip(names, values.T, strict=True)}

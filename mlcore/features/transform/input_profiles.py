@@ -82,7 +82,7 @@ def _number_tally(whole: np.ndarray, rows: int, is_array: bool) -> InputTally:
     if is_array:
         return tally.model_copy(update={"sample": whole.mean(axis=0, dtype=np.float64).tolist()})
     extremes = [float(whole.min()), float(whole.max())]
-    return tally.model_copy(update={"sample": _spread(whole[_some(len(whole)), 0]), "extremes": extremes})
+    return tally.model_copy(update={"sample": _spread(whole[_sample_rows(len(whole)), 0]), "extremes": extremes})
 
 
 def _category_tally(values: pa.Array) -> InputTally:
@@ -90,7 +90,7 @@ def _category_tally(values: pa.Array) -> InputTally:
     counted, counts = present.value_counts(), None
     if len(counted) <= _MOST_COUNTED:
         counts = {each["values"]: each["counts"] for each in counted.to_pylist()}
-    sample = _spread(present.take(_some(len(present))).to_numpy(zero_copy_only=False))
+    sample = _spread(present.take(_sample_rows(len(present))).to_numpy(zero_copy_only=False))
     return InputTally(present=len(present), missing=values.null_count, sample=sample, counts=counts)
 
 
@@ -172,5 +172,5 @@ def _spread(values: np.ndarray, weights: np.ndarray | None = None) -> list[Any]:
     return list(values[order[np.searchsorted(ranks, _LEVELS * ranks[-1])]].tolist())
 
 
-def _some(count: int) -> np.ndarray:
+def _sample_rows(count: int) -> np.ndarray:
     return np.arange(count) if count <= _MOST_SORTED else np.random.default_rng(0).integers(count, size=_MOST_SORTED)

@@ -1,14 +1,16 @@
-"""Makes a checkpoint a blend: weighs the members on the eval split, and scores their weighted mean."""
+"""Makes a checkpoint a blend: weighs the members on the eval split, and scores and serves their weighted mean."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from mlcore.config import Pipeline
-from mlcore.learners.base import Fitted
-from mlcore.learners.blend.weights import blend_weights, mean_loss
+from mlcore.environment import heavy_imports
+from mlcore.learners.base import Fitted, Work
+from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.scoring import Scores, scored_by, scores_of
 from mlcore.learners.selection import Criterion
@@ -16,8 +18,15 @@ from mlcore.learners.setup import Setup
 from mlcore.records.training import Member
 from mlcore.tasks.scored import Scored
 
+with heavy_imports():
+    import tensorflow as tf
+
 Blended = tuple[Scores, list[Member], Arrays]
 """A blend's scores, its members, and its part of a checkpoint's arrays."""
+_LEAST_WEIGHT = 0.05
+# The weights are drawn towards equal ones, about as strongly as by this many rows. A small eval split is noisy.
+_PRIOR_ROWS = 10
+_MOST_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -87,3 +96,76 @@ def _mean(parts: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     return sum(
         (each * np.float32(weight) for each, weight in zip(parts, weights, strict=True)), np.zeros((), np.float32)
     )
+
+
+def blend_weights(members: list[Scored]) -> np.ndarray:
+    """The weights of least loss on the eval split. A member that would get next to nothing gets 0."""
+    step = members[0].targets.size // _MOST_ROWS + 1
+    groups = members[0].task.groups(members[0].targets)
+    units = np.arange(len(members[0])) if groups is None else np.unique(groups, return_inverse=True)[1]
+    members = [each.take(units % step == 0) for each in members]
+    weights, kept = np.zeros(len(members)), list(range(len(members)))
+    while (found := _optimal_weights([members[index] for index in kept])).min() < _LEAST_WEIGHT:
+        del kept[found.argmin()]
+    weights[kept] = found
+    return weights
+
+
+def mean_loss(scored: Scored) -> float:
+    """Log loss, or the squared error of z-scores, as a network is trained on. For a median forecast, MASE."""
+    return _loss(scored, scored.task.blend_terms(scored))
+
+
+def _optimal_weights(members: list[Scored]) -> np.ndarray:
+    from scipy.optimize import minimize
+
+    first, equal = members[0], np.full(len(members), 1 / len(members))
+    terms = np.stack([each.task.blend_terms(each) for each in members], axis=-1)
+    start = _loss(first, terms @ equal) or 1
+    prior = max(_PRIOR_ROWS / len(first), first.task.blend_prior)
+
+    def cost(weights: np.ndarray) -> float:
+        return _loss(first, terms @ weights) / start + prior * np.sum((weights - equal) ** 2)
+
+    whole = {"type": "eq", "fun": lambda weights: weights.sum() - 1}
+    found = minimize(cost, equal, method="SLSQP", bounds=[(0, 1)] * len(members), constraints=whole).x
+    # Rounded, so that a model's identity does not rest on the last bits of a sum.
+    return found.round(3) / found.round(3).sum()
+
+
+def _loss(scored: Scored, terms: np.ndarray) -> float:
+    weights = scored.row_weights
+    return float(np.sum(scored.task.blend_losses(scored, terms) * weights) / (weights.sum() or 1))
+
+
+class Blend:
+    """The weighted mean of some predictors' outputs, and of the quantiles of those that have any."""
+
+    def __init__(self, members: Sequence[tuple[float, Any]]) -> None:
+        self._members, self._last = [each for each in members if each[0]], members[-1][1]
+        self.is_custom = any(each.is_custom for _, each in members)
+        self.state = [each.state for _, each in members]
+
+    def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return _weighted_mean([(weight, each.outputs(tensors)) for weight, each in self._members])
+
+    def quantiles(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        members = [each for each in self._members if hasattr(each[1], "quantiles")] or [(1.0, self._last)]
+        return _weighted_mean([(weight, each.quantiles(tensors)) for weight, each in members])
+
+
+def _weighted_mean(parts: Sequence[tuple[float, tf.Tensor]]) -> tf.Tensor:
+    # In float32 the weights may add up to a little over 1, and so might a probability.
+    return tf.add_n([weight * each for weight, each in parts]) / tf.add_n([tf.constant(weight) for weight, _ in parts])
+
+
+def commit_blend(blender: Blender, finished: Mapping[str, Fitted], train: Dataset, work: Work) -> None:
+    """The one checkpoint of a blend whose members are all finished."""
+    store = Checkpoints(work.checkpoints)
+    if not store.resumable(repair=True):
+        scores, members, arrays = blender.blended()
+        blend = Blend([(each.weight, finished[each.name].predictor) for each in members if each.weight])
+        first_batch = itertools.islice(train.batches(blender.config.train.eval_batch_size), 1)
+        loss = mean_loss(scored_by(blend, train.label, first_batch))
+        step = sum(each.checkpoint.step for each in finished.values())
+        store.commit(arrays, step, epoch=1, loss=loss, scores=scores, members=members)

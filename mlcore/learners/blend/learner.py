@@ -4,7 +4,6 @@ The members are fitted in order. If the last one trains in steps, each of its ch
 others. So a checkpoint is a whole model, which can be scored, selected and exported while the training goes on.
 """
 
-import itertools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -19,7 +18,6 @@ from mlcore.storage.fingerprints import fingerprint
 from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
-    from mlcore.learners.blend.blender import Blender
     from mlcore.learners.dataset import Dataset
     from mlcore.serving.export.writing import TensorPredictor
 
@@ -52,7 +50,7 @@ class BlendLearner(Learner):
         return last.model_copy(update={"settings": settings, "metric": metric, "members": records})
 
     def fit(self, train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work) -> Fitted:
-        from mlcore.learners.blend.blender import Blender
+        from mlcore.learners.blend.blender import Blender, commit_blend
 
         cluster, members = self.setup.cluster, self._members(train.spec)
         stepwise, planned = _stepwise(members), self.planned(train, init)
@@ -67,12 +65,12 @@ class BlendLearner(Learner):
             )
             done = last.record.model_dump(include={"stop_reason", "cold_steps"})
         else:
-            cluster.chief_first(lambda: _commit_blend(blender, finished, train, work))
+            cluster.chief_first(lambda: commit_blend(blender, finished, train, work))
             done = {"stop_reason": f"All members were fitted: {', '.join(finished)}."}
         return self.fitted(train, planned, work, **done)
 
     def restore(self, model: Fitted) -> "TensorPredictor":
-        from mlcore.learners.blend.predictor import Blend
+        from mlcore.learners.blend.blender import Blend
 
         members = self._members(model.train.spec)
         served = [each for each in model.checkpoint.members if _is_served(each, _stepwise(members), model.train.label)]
@@ -121,20 +119,3 @@ def _stepwise(members: Members) -> str | None:
 def _is_served(member: Member, stepwise: str | None, label: LabelSpec) -> bool:
     """A forecast's quantiles are the stepwise member's, even where the point forecast has no use for it."""
     return bool(member.weight or (label.quantiles and task_of(label).has_windows and member.name == stepwise))
-
-
-def _commit_blend(blender: "Blender", finished: Mapping[str, Fitted], train: "Dataset", work: Work) -> None:
-    """The one checkpoint of a blend whose members are all finished."""
-    from mlcore.learners.blend.predictor import Blend
-    from mlcore.learners.blend.weights import mean_loss
-    from mlcore.learners.checkpoints import Checkpoints
-    from mlcore.learners.scoring import scored_by
-
-    store = Checkpoints(work.checkpoints)
-    if not store.resumable(repair=True):
-        scores, members, arrays = blender.blended()
-        blend = Blend([(each.weight, finished[each.name].predictor) for each in members if each.weight])
-        first_batch = itertools.islice(train.batches(blender.config.train.eval_batch_size), 1)
-        loss = mean_loss(scored_by(blend, train.label, first_batch))
-        step = sum(each.checkpoint.step for each in finished.values())
-        store.commit(arrays, step, epoch=1, loss=loss, scores=scores, members=members)

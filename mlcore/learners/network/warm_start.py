@@ -1,17 +1,37 @@
-"""Continues from an earlier version's weights, where they still fit."""
+"""Training that goes on from an earlier model's weights, where they still fit: a warm start or a refit.
+
+Its steps follow the new rows, and old ones are replayed among them.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mlcore.data.columns.vocabulary import read_vocabulary
+from mlcore.data.ingest.split_rules import covers
 from mlcore.learners.base import Fitted
+from mlcore.learners.network import weights
 from mlcore.learners.network.loop import TrainingJob
+from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.network import Network
+from mlcore.learners.network.recipe import Schedule, refit_schedule, schedule_of
 from mlcore.records.data import SplitRule
 from mlcore.records.design import Design, Scaling
+from mlcore.records.training import ExampleFile
 from mlcore.storage import Location
 
 # Further off than this, the base model's scaling would give inputs that train badly.
 _MOST_RESCALING = 5.0
+_NEW_PASSES = 2
+_OLD_FOR_A_NEW_ROW = 8
+_FEWEST_STEPS = 300
+"""Adam's moments start at zero, and a new category has to be learned from few rows."""
+_FEWEST_OLD_FILES = 8
+"""A file holds one day, and days differ."""
 
 
 def reason_to_start_cold(base: Fitted, job: TrainingJob, user_preprocessing: bool) -> str | None:
@@ -33,12 +53,50 @@ def reason_to_start_cold(base: Fitted, job: TrainingJob, user_preprocessing: boo
     return None
 
 
-def continued(base: Fitted, design: Design) -> Design:
-    """The design with the members of the base model, and the scaling that its weights expect."""
-    assert base.record.design
+def warm_job(job: TrainingJob, base: Fitted) -> TrainingJob:
+    config, seen = job.setup.tuned, base.record.trained_rows
+    defaults = architecture(config.task, job.design.type).defaults(config)
+    job = replace(_continued(job, base), schedule=schedule_of(config, job.train.rows, defaults, base.record.cold_steps))
+    old, new = ([file for file in job.train.files if covers(seen, file.days) == is_old] for is_old in (True, False))
+    return _replaying(job, old, new) or job
+
+
+def refit_job(job: TrainingJob, held_out: Fitted, can_continue: bool) -> TrainingJob:
+    """The training files are the held-out model's, followed by the new ones."""
+    record, old_rows, files = held_out.record, held_out.train.rows, list(job.train.files)
+    if held_out.train.graph.url == job.train.graph.url and record.design:
+        job = replace(
+            job,
+            design=record.design,
+            initialise=lambda it: weights.restore("model", it.model.variables, held_out.arrays),
+        )
+    elif can_continue:
+        job = _continued(job, held_out)
+    else:
+        steps = record.cold_steps if record.base_model else held_out.checkpoint.step
+        return replace(job, schedule=job.schedule.with_steps(steps * job.train.rows / old_rows))
+    schedule, repeats = refit_schedule(job.schedule, old_rows, held_out.checkpoint.epoch)
+    job = replace(job, schedule=schedule)
+    if job.design.forecast:  # Its files are divided by series, so the last ones are not the newest.
+        return job
+    old_files = sum(end <= old_rows for end in itertools.accumulate(file.rows for file in files))
+    if record.base_model and (shorter := _replaying(job, files[:old_files], files[old_files:])):
+        return shorter
+    return replace(job, train=job.train.with_files(files + files[old_files:] * (repeats - 1)))
+
+
+def _continued(job: TrainingJob, base: Fitted) -> TrainingJob:
+    """The job with the base model's weights and members, and the scaling that those weights expect."""
     old = base.record.design
-    scaling = {name: _expected(old.scaling[name], now) for name, now in design.scaling.items()}
-    return design.model_copy(update={"scaling": scaling, "members": old.members})
+    assert old
+    scaling = {name: _expected(old.scaling[name], now) for name, now in job.design.scaling.items()}
+    design = job.design.model_copy(update={"scaling": scaling, "members": old.members})
+    return replace(job, design=design, initialise=functools.partial(load_base, base, job.train.graph))
+
+
+def _replaying(job: TrainingJob, old: list[ExampleFile], new: list[ExampleFile]) -> TrainingJob | None:
+    found = replayed(job.schedule, old, new, [job.setup.tuned.train.seed, job.setup.date.toordinal()])
+    return replace(job, schedule=found[0], train=job.train.with_files(found[1])) if found else None
 
 
 def load_base(base: Fitted, graph: Location, network: Network) -> None:
@@ -78,3 +136,22 @@ def _shape(design: Design) -> object:
 
 def _kind(rule: SplitRule) -> object:
     return rule.kind, rule.key, rule.eval_share, rule.test_share, rule.ready_made
+
+
+def replayed(
+    schedule: Schedule, old: Sequence[ExampleFile], new: Sequence[ExampleFile], seed: Sequence[int]
+) -> tuple[Schedule, list[ExampleFile]] | None:
+    """The shorter schedule and its training files, or None where `schedule` is short already.
+
+    The weight decay of a step stays as it is: a shorter training renews less, and so may forget less.
+    """
+    new_rows = sum(file.rows for file in new)
+    steps = max(_FEWEST_STEPS, math.ceil((_NEW_PASSES + _OLD_FOR_A_NEW_ROW) * new_rows / schedule.batch_size))
+    wanted = steps * schedule.batch_size - _NEW_PASSES * new_rows
+    if not (old and new) or steps >= schedule.steps:
+        return None
+    shuffled = [old[index] for index in np.random.default_rng(seed).permutation(len(old))]
+    enough = int(np.searchsorted(np.cumsum([file.rows for file in shuffled]), wanted)) + 1
+    drawn = shuffled[: max(enough, _FEWEST_OLD_FILES)]
+    repeats = max(1, round(_NEW_PASSES * sum(file.rows for file in drawn) / wanted))
+    return schedule.with_steps(steps), [*drawn, *list(new) * repeats]

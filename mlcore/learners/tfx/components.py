@@ -1,10 +1,13 @@
-"""The values that pass between mlcore and a trainer module, under the names that TFX gives them."""
+"""What a trainer module takes from mlcore, under the names that TFX gives it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from google.protobuf import text_format
+
 from mlcore.environment import heavy_imports
+from mlcore.storage import locate
 
 with heavy_imports():
     from tfx_bsl.tfxio.dataset_options import RecordBatchesOptions, TensorFlowDatasetOptions
@@ -59,3 +62,8 @@ class FnArgs:
 class TunerFnResult(NamedTuple):
     tuner: Any
     fit_kwargs: dict[str, Any]
+
+
+def parse_pbtxt_file(file_name: str, message: Any) -> Any:
+    """Fill `message` from a protocol buffer in text form, such as the schema, and return it."""
+    return text_format.Parse(locate(file_name).read_bytes().decode(), message)

@@ -1,27 +1,84 @@
 """The learner of TFX trainer modules: the user's `run_fn` trains and saves, and mlcore does the rest."""
 
 import logging
+import pkgutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError
 from mlcore.learners.base import Fitted, Init, Learner, Work
-from mlcore.learners.tfx.preprocessor import ModulePreprocessor
-from mlcore.learners.tfx.process import in_own_interpreter
+from mlcore.learners.preprocessing import Preprocessor
+from mlcore.learners.setup import Setup
+from mlcore.processes import Interpreter
+from mlcore.records.data import SplitName
 from mlcore.records.model import ModelSpec
-from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Search, Trained
+from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Search, Trained, Transformed
+from mlcore.records.validation import SCHEMA, Validated
+from mlcore.runs.run import Run
 from mlcore.storage import Location
+from mlcore.storage.outputs import Output
 from mlcore.tasks import task_class
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from mlcore.learners.dataset import Dataset
     from mlcore.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
 _HOW_TO_CALL = {"signature", "output", "classes", "logits"}
+
+
+class ModulePreprocessor(Preprocessor):
+    """Makes the TFRecords that a `run_fn` reads."""
+
+    def key(self, run: Run) -> Any:
+        config, schema = run.config, (run.output("validate", Validated).files / SCHEMA).read_bytes().decode()
+        return schema, config.train.examples, config.train.custom_config, config.model.keras
+
+    def transform(self, run: Run, folder: Location) -> Transformed:
+        from mlcore.data.run_splits import splits_of
+
+        config, validated = run.config, run.output("validate", Validated).files / SCHEMA
+        user_schema, setup = (
+            run.plan.attachments.get(config.validation.schema_file or "", ""),
+            Setup(config, run.plan.code),
+        )
+        transformed: Transformed = in_own_interpreter(
+            config, "transform", setup, splits_of(run), validated, user_schema, folder
+        )
+        return transformed
+
+    def with_label(self, transformed: Output[Transformed], table: "pa.Table") -> "pa.Table":
+        from mlcore.learners.tfx import graph
+
+        outputs = graph.load_module_graph((transformed.files / "graph").url).apply(table)
+        table, has_label = graph.with_label(table, outputs, transformed.value.label)
+        return table.filter(has_label)
+
+    def rows(self, run: Run, split: SplitName) -> Iterator["pa.Table"]:
+        from mlcore.learners.tfx.records import plain_table, read_records
+
+        transformed, schema = run.output("transform", Transformed), _examples_schema(run)
+        for file in transformed.value.files[split]:
+            for batch in read_records(transformed.files / file.name, schema):
+                yield plain_table(batch, schema)
+
+    def describe(self, run: Run) -> dict[str, Any]:
+        from mlcore.learners.tfx.schema import RAW_SCHEMA, read_schema, summary
+
+        raw = read_schema(run.output("transform", Transformed).files / RAW_SCHEMA)
+        return {"raw": summary(raw), "transformed": summary(_examples_schema(run))}
+
+
+def _examples_schema(run: Run) -> Any:
+    from mlcore.learners.tfx.schema import RAW_SCHEMA, TRANSFORMED_SCHEMA, read_schema
+
+    is_raw = run.config.train.examples == "raw" or not run.plan.defines("preprocessing_fn")
+    return read_schema(run.output("transform", Transformed).files / (RAW_SCHEMA if is_raw else TRANSFORMED_SCHEMA))
 
 
 class RunFnLearner(Learner):
@@ -140,3 +197,21 @@ def inspected(config: Pipeline, train: "Dataset", model: Location) -> "Predictor
         raise ConfigError("The training split is too short for one window. Lower forecast.input_window, or add days.")
     types = value_types(read_schema(train.folder / RAW_SCHEMA))
     return inspect_model(config, train.spec, types, load_saved(model), sample)
+
+
+def in_own_interpreter(config: Pipeline, function: str, *arguments: Any) -> Any:
+    """Call a function of `calls.py`, and raise its error here. A process can have only one Keras."""
+    with closing(Interpreter({"TF_USE_LEGACY_KERAS": "0" if config.model.keras == 3 else "1"})) as interpreter:
+        interpreter.call(_relay, _call_by_name, function, *arguments)
+        return interpreter.result(f"The interpreter that ran {config.module_file}")
+
+
+def _call_by_name(function: str, *arguments: Any) -> Any:
+    """So that only the other interpreter imports `calls.py`, and with it a Keras."""
+    return pkgutil.resolve_name(f"mlcore.learners.tfx.calls:{function}")(*arguments)
+
+
+def _relay(line: str) -> None:
+    # Keras redraws its progress bar within a line, of which a log needs only the last state.
+    if shown := line.rpartition("\r")[2].replace("\b", "").rstrip():
+        log.info("%s", shown)

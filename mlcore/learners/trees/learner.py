@@ -61,8 +61,7 @@ class BoosterLearner(Learner):
 
     def _boosted(self, train: "Dataset", valid: "Dataset | None", init: Init | None) -> tuple["Arrays", int]:
         """The forest, and its number of trees."""
-        from mlcore.learners.trees.boosting import RECIPES, Size, boost
-        from mlcore.learners.trees.sample import shared_sample
+        from mlcore.learners.trees.boosting import RECIPES, Size, boost, shared_sample
 
         recipe, size, settings = RECIPES[self._name], Size.of(train), self.setup.tuned.train
         most, sample, stop_on = size.rounds(recipe), shared_sample(train, size.sampled_rows, settings.seed), None

@@ -1,1 +1,2 @@
-"""Hyperparameter search on KerasTuner: the space, the trials in the store, and which search a run reuses."""
+"""Hyperparameter search on KerasTuner, with its trials kept in the store."""
+

@@ -2,24 +2,63 @@
 
 import math
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mlcore.config import Pipeline
-from mlcore.config.tuning import Tune
+from mlcore.config.tuning import Range, Tune
 from mlcore.environment import heavy_imports
+from mlcore.errors import ConfigError, TrainingError
 from mlcore.evaluation.metric_names import direction_of, ranked_by
-from mlcore.learners.tuning.space import Space
+from mlcore.learners import model_learner
+from mlcore.learners.base import Learner, Work
+from mlcore.learners.dataset import Dataset
+from mlcore.learners.setup import check_hyperparameters
 from mlcore.learners.tuning.trials import TrialLog
 from mlcore.records.training import Search
 from mlcore.storage import Location
+from mlcore.storage.fingerprints import fingerprint
 
 with heavy_imports():
     import keras_tuner
     from keras_tuner.engine.trial import TrialStatus
 
+DEFAULT_SPACE = {"train.learning_rate": Range(min=1e-4, max=3e-2, log=True), "model.dropout": Range(min=0.0, max=0.5)}
 _HALVING_FACTOR = 3
+
+
+class Space:
+    """What is searched, from the pipeline file and from the user's `tuner_fn(hp)`."""
+
+    def __init__(
+        self, dimensions: Mapping[str, Range | list[Any]], declare: Callable[[Any], object] | None = None
+    ) -> None:
+        self.hyperparameters = keras_tuner.HyperParameters()
+        self._choices = {name: each for name, each in dimensions.items() if isinstance(each, list)}
+        for name, each in dimensions.items():
+            if isinstance(each, list):
+                # By position, because KerasTuner takes only scalars of one type, and layer widths are lists.
+                self.hyperparameters.Choice(name, list(range(len(each))))
+            else:
+                whole = all(isinstance(number, int) for number in (each.min, each.max, each.step or 1))
+                add = self.hyperparameters.Int if whole else self.hyperparameters.Float
+                add(name, each.min, each.max, step=each.step, sampling="log" if each.log else "linear")
+        if declare:
+            declare(self.hyperparameters)
+
+    def names_to_read(self) -> list[str]:
+        """Every name but those that others are conditional on, which have an effect even if nothing reads them."""
+        parents = {condition.name for each in self.hyperparameters.space for condition in each.conditions}
+        return [each.name for each in self.hyperparameters.space if each.name not in parents]
+
+    def decode(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A trial's values as training takes them, without Hyperband's own entries."""
+        return {
+            name: self._choices[name][value] if name in self._choices else value
+            for name, value in values.items()
+            if not name.startswith("tuner/")
+        }
 
 
 @dataclass(frozen=True)
@@ -91,3 +130,31 @@ def _full_budget(trials: int) -> int:
         budget *= _HALVING_FACTOR
         needed += budget
     return budget
+
+
+def search_by_fitting(learner: Learner, train: Dataset, valid: Dataset, folder: Location) -> Search:
+    """Each trial is a short, cold fit of the whole model."""
+    setup, config, declare = learner.setup, learner.setup.config, learner.setup.function("tuner_fn")
+    assert config.tune
+    space = Space(config.tune.space or ({} if declare else DEFAULT_SPACE), declare)
+    if not space.hyperparameters.space:
+        raise ConfigError(f"tuner_fn in {config.module_file} declares nothing. Call hp.Int, hp.Float or hp.Choice.")
+    if declare:
+        check_hyperparameters(setup, f"tuner_fn in {config.module_file}", space.names_to_read())
+    # A blend's members that read none of the searched settings are fitted once, for all trials.
+    members = folder / "members"
+
+    def score(proposal: Proposal) -> float | None:
+        # Beside the trials' records, so that the trial that a kill interrupts goes on from its last checkpoint.
+        work = Work(folder / fingerprint(proposal.values, proposal.share), members=members)
+        trial = model_learner(replace(setup, found=proposal.values, share=proposal.share))
+        try:
+            found = trial.fit(train, valid, None, work).checkpoint.scores.get(proposal.metric)
+        except TrainingError:  # It diverged, which is a result like any other.
+            found = None
+        work.checkpoints.delete()
+        return found
+
+    outcome = search(config, learner.default_metric(train.label), space, score, folder)
+    members.delete()
+    return outcome

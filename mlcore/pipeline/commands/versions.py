@@ -27,10 +27,8 @@ def describe_version(workspace: Workspace, state: State, number: int) -> dict[st
         **version.model_dump(mode="json", exclude=_INTERNAL),
         "trained_through": version.trained_through and str(version.trained_through),
         "removed": removed,
-        "pinned": history.pinned,
-        "history": [
-            event.model_dump(mode="json", exclude={"version"}, exclude_defaults=True) for event in history.events
-        ],
+        "pinned": state.is_pinned(number),
+        "history": [event.model_dump(mode="json", exclude={"version"}, exclude_defaults=True) for event in history],
         "model_path": None if removed else model_location(workspace, version).url,
         "report_path": (folder / "report.html").url if plan else None,
         "data": [each.model_dump(mode="json", exclude={"files": {"__all__": {"stamp"}}}) for each in partitions],

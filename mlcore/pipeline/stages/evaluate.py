@@ -40,21 +40,16 @@ def evaluate(run: Run) -> Output[Evaluation]:
 
 def judge(run: Run, baseline: int | None, validated: Output[Validated]) -> Output[Evaluation]:
     """The verdict on the run's export, against this version and on this data."""
-    exported = run.output("export", Exported)
-    versions = _versions_to_compare(run, baseline, exported.key)
-    key, outputs = _key(run, exported, versions, validated), run.workspace.outputs("evaluate", Evaluation)
-    return outputs.obtain(key, lambda folder: _evaluate(run, exported, versions, validated, folder))
+    versions, outputs = _versions_to_compare(run, baseline), run.workspace.outputs("evaluate", Evaluation)
+    return outputs.obtain(_key(run, versions, validated), lambda folder: _evaluate(run, versions, validated, folder))
 
 
 def evaluate_key(run: Run) -> str:
-    exported = run.output("export", Exported)
-    return _key(
-        run, exported, _versions_to_compare(run, run.plan.baseline, exported.key), run.output("validate", Validated)
-    )
+    return _key(run, _versions_to_compare(run, run.plan.baseline), run.output("validate", Validated))
 
 
-def _key(run: Run, exported: Output[Exported], versions: list[Version], validated: Output[Validated]) -> str:
-    config, plan = run.config, run.plan
+def _key(run: Run, versions: list[Version], validated: Output[Validated]) -> str:
+    config, plan, exported = run.config, run.plan, run.output("export", Exported)
     return fingerprint(
         REVISION,
         library_line(),
@@ -69,10 +64,10 @@ def _key(run: Run, exported: Output[Exported], versions: list[Version], validate
     )
 
 
-def _versions_to_compare(run: Run, baseline: int | None, export_key: str) -> list[Version]:
+def _versions_to_compare(run: Run, baseline: int | None) -> list[Version]:
     """The baseline, and then the best recent version if that is another."""
     state = Registry(run.workspace).state()
-    own = state.version_of(run.plan.date, export_key)
+    own = state.version_of(run.plan.date, run.output("export", Exported).key)
     if own and own.number == baseline:
         # A rerun finds its own version live. Comparing that with itself says nothing, so the first comparison stands.
         baseline = own.baseline
@@ -80,9 +75,7 @@ def _versions_to_compare(run: Run, baseline: int | None, export_key: str) -> lis
     return [state.versions[number] for number in (baseline, best) if number]
 
 
-def _evaluate(
-    run: Run, exported: Output[Exported], versions: list[Version], validated: Output[Validated], folder: Location
-) -> Evaluation:
+def _evaluate(run: Run, versions: list[Version], validated: Output[Validated], folder: Location) -> Evaluation:
     started = time.perf_counter()
     from mlcore.data.run_splits import splits_of
     from mlcore.evaluation.gate import Rules
@@ -96,8 +89,8 @@ def _evaluate(
     from mlcore.learners.trained_on import lineage_digests
     from mlcore.pipeline.stages.earlier_versions import earlier_versions
 
-    config, spec = run.config, exported.value.spec
-    splits = splits_of(run, validated)
+    config, exported = run.config, run.output("export", Exported)
+    spec, splits = exported.value.spec, splits_of(run, validated)
     extra = user_metrics(run.plan)
     on_beam = bool(config.beam.args) and not extra
     # What goes to Beam's workers has to be pickled, and each of them keeps its own models.

@@ -60,7 +60,7 @@ def refit_key(run: Run) -> str:
     return fingerprint(REVISION, library_line(), run.output("export", Exported).key)
 
 
-def fault_of(run: Run, refitted: Location, splits: "Splits | None" = None) -> str | None:
+def why_not_servable(run: Run, refitted: Location, splits: "Splits | None" = None) -> str | None:
     """Why the refitted SavedModel may not be served, if it may not."""
     from mlcore.evaluation.refit_checks import refit_fault
     from mlcore.features.pretrained.embedding import cache_of
@@ -88,7 +88,7 @@ def _written(run: Run, model: Fitted, held_out: Fitted, target: Location) -> Ref
     spec = refitted_spec(model, held_out, run.output("export", Exported).value.spec, valid_of(run))
     write_export(model, spec, target)
     write_description(model, spec, target)
-    if fault := fault_of(run, target):
+    if fault := why_not_servable(run, target):
         return Refitted(fault=fault)
     rows = joined_rows([model.train.spec.trained_rows, *held_out.record.trained_rows])
     return Refitted(identity=identity_of(model.checkpoint.digest, spec, target), trained_rows=rows)

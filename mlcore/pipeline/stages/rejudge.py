@@ -7,7 +7,7 @@ import logging
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import DataError, MlcoreError
 from mlcore.pipeline.stages.evaluate import judge
-from mlcore.pipeline.stages.refit import fault_of
+from mlcore.pipeline.stages.refit import why_not_servable
 from mlcore.pipeline.stages.validate import validate
 from mlcore.records.data import Partition
 from mlcore.records.registry import Judgement
@@ -70,7 +70,11 @@ def _check_the_refit(run: Run, validated: Output[Validated]) -> None:
     from mlcore.data.run_splits import splits_of
 
     refit = run.find("refit", Refitted)
-    if refit and not refit.value.fault and (fault := fault_of(run, refit.files / "model", splits_of(run, validated))):
+    if (
+        refit
+        and not refit.value.fault
+        and (fault := why_not_servable(run, refit.files / "model", splits_of(run, validated)))
+    ):
         raise DataError(
             "The input files changed during the run, and the refitted model does not suit the new ones, so nothing "
             f"was published. {fault} Run the day again."

@@ -10,8 +10,7 @@ from typing import Any, Protocol
 from mlcore.data.columns import tensors_of
 from mlcore.environment import heavy_imports
 from mlcore.features.pretrained.encoders import Encoder
-from mlcore.features.transform.graph import Graph
-from mlcore.features.transform.raw import blank
+from mlcore.features.transform.graph import Graph, blank
 from mlcore.records.model import InputSpec, ModelSpec
 from mlcore.serving.export.bands import served_quantiles
 from mlcore.serving.export.requests import RequestReader

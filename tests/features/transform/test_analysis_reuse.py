@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mlcore.features.transform.analysis_reuse import misfit, why_unusable
+from mlcore.features.transform.analysis_reuse import why_outgrown, why_unusable
 from mlcore.features.transform.summaries import merged, summary_of
 from mlcore.records.analysis import Analysis, Lookups, Moments, Summary
 from mlcore.records.model import InputSpec
@@ -37,7 +37,7 @@ def day(mean=50.0, spread=10.0, unknown=0, words=0, classes=("0", "1")):
     ],
 )
 def test_an_analysis_fits_until_the_training_days_differ(usual, newer, reason):
-    found = misfit(merged([usual] * 10), [usual] * 9, newer)
+    found = why_outgrown(merged([usual] * 10), [usual] * 9, newer)
     assert found is None if reason is None else reason in found
 
 

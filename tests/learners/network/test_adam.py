@@ -1,6 +1,6 @@
 import numpy as np
 
-from mlcore.learners.network.adam import Adam, keras, tf
+from mlcore.learners.network.steps import Adam, keras, tf
 
 
 def test_it_takes_the_steps_of_kerass_own():

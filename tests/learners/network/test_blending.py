@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mlcore.learners.blend.weights import blend_weights
+from mlcore.learners.blend.blender import blend_weights
 from mlcore.learners.selection import Criterion, last_progress
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Checkpoint, Member

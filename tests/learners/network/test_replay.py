@@ -1,7 +1,7 @@
 import pytest
 
 from mlcore.learners.network.recipe import Schedule
-from mlcore.learners.network.replay import replayed
+from mlcore.learners.network.warm_start import replayed
 from mlcore.records.training import ExampleFile
 
 WARM = Schedule(batch_size=500, steps=5000, checkpoint_steps=5000, learning_rate=1e-3, rows=1)

@@ -4,8 +4,8 @@ import pytest
 
 from mlcore.config import load_config
 from mlcore.errors import UserCodeError
+from mlcore.learners.tfx.calls import run_tuner
 from mlcore.learners.tfx.module import TrainerModule
-from mlcore.learners.tfx.training import run_tuner
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import locate
 from mlcore.tfx import FnArgs

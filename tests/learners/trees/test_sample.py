@@ -3,9 +3,8 @@ import pytest
 
 from mlcore.data.columns.declared import TARGET
 from mlcore.features.transform.files import WEIGHT
-from mlcore.learners.trees.boosting import Size
+from mlcore.learners.trees.boosting import Size, sample_of
 from mlcore.learners.trees.predictor import Columns
-from mlcore.learners.trees.sample import sample_of
 from mlcore.records.model import LabelSpec, TensorSpec
 
 BINARY = LabelSpec(task="binary", names=["y"], classes=["0", "1"])

@@ -4,7 +4,7 @@ import pytest
 
 from mlcore.config import load_config
 from mlcore.errors import ConfigError
-from mlcore.learners.tuning.space import Space
+from mlcore.learners.tuning.search import Space
 from mlcore.pipeline.commands.check import cached_stages
 from mlcore.pipeline.stages.plan import draft_plan
 from tests.pipelines import LAST_DAY, write_project

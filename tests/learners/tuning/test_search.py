@@ -6,8 +6,7 @@ import pytest
 
 from mlcore.config import load_config
 from mlcore.errors import ConfigError, TrainingError
-from mlcore.learners.tuning.search import search
-from mlcore.learners.tuning.space import Space
+from mlcore.learners.tuning.search import Space, search
 from mlcore.storage import locate
 from tests.pipelines import write_project
 

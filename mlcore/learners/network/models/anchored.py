@@ -6,10 +6,8 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.features.transform.anchors import ANCHORS, SIZE, SUMMARY
-from mlcore.learners.network.models import forecast
-from mlcore.learners.network.models.dropout import Dropout
 from mlcore.learners.network.models.forecast import by_reach, joined, seasonal
-from mlcore.learners.network.models.inputs import ModelInputs
+from mlcore.learners.network.models.inputs import Dropout, ModelInputs
 from mlcore.records.design import Defaults, Design
 from mlcore.tasks.forecast import Forecast
 
@@ -25,8 +23,6 @@ _PRIOR_HORIZONS = 3
 _MOST_PENALTY = 0.05
 _DEEP_SHARE, _LINEAR_SHARE = 0.2, 0.05
 _USUAL_SIZE = 4
-
-encoder = forecast.encoder
 
 
 def defaults(config: Pipeline) -> Defaults:

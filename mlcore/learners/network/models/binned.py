@@ -8,9 +8,8 @@ import numpy as np
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.learners.network.models import tabular
-from mlcore.learners.network.models.dropout import Dropout
 from mlcore.learners.network.models.heads import Head, MembersHead
-from mlcore.learners.network.models.inputs import ModelInputs
+from mlcore.learners.network.models.inputs import Dropout, ModelInputs
 from mlcore.records.design import Defaults, Design
 from mlcore.tasks import task_of
 
@@ -23,12 +22,9 @@ _MOST_CODE_SIZE, _SIZE_OF_ALL_CODES = 4, 256
 _STEP_SCALE = 0.3
 _SPARSITY = 0.01
 
-encoder = tabular.encoder
-
 
 def defaults(config: Pipeline) -> Defaults:
-    released = tabular.defaults(config)
-    return released.model_copy(update={"learning_rate": 6e-3, "min_batch_size": 64})
+    return tabular.defaults(config).model_copy(update={"learning_rate": 6e-3, "min_batch_size": 64})
 
 
 def head(design: Design) -> Head:

@@ -1,16 +1,15 @@
 """The `gru` and `lstm` architectures: a recurrent reading of the window, and a small network for each step ahead."""
 
 import math
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
-from mlcore.learners.network.models.dropout import Dropout
-from mlcore.learners.network.models.inputs import ModelInputs
-from mlcore.records.data import SplitRule, Windowing
+from mlcore.learners.network.models.inputs import Dropout, ModelInputs
+from mlcore.records.data import Windowing
 from mlcore.records.design import Defaults, Design
 from mlcore.tasks import Task, task_of
 
@@ -18,8 +17,6 @@ with heavy_imports():
     import keras
     from keras import layers, ops
 
-if TYPE_CHECKING:
-    from mlcore.features.transform.encoders import Encoder
 
 # A recurrent step costs far more than its arithmetic, so a longer window is read several steps at a time.
 _MOST_RECURRENT_STEPS = 8
@@ -27,12 +24,6 @@ _DECODER_UNITS = 64
 _PRIOR_HORIZONS = 8
 _MOST_PENALTY = 0.05
 _LINEAR_PENALTY_SHARE = 0.02
-
-
-def encoder(config: Pipeline, attachments: Mapping[str, str], rule: SplitRule, own: "Encoder | None") -> "Encoder":
-    from mlcore.features.transform.windows import WindowEncoder
-
-    return WindowEncoder.of(config, attachments, rule, own)
 
 
 def defaults(config: Pipeline) -> Defaults:

@@ -1,19 +1,28 @@
-"""A network's Keras inputs, and the embeddings that turn ids into numbers."""
+"""What networks are built from: Keras inputs, layers that make numbers of ids and encoded cells, and dropout."""
 
 import itertools
+import math
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import tensors_of
 from mlcore.environment import heavy_imports
-from mlcore.learners.network.models.encoded import EncodedInputs
+from mlcore.features.pretrained.encoders import new_encoder
 from mlcore.records.design import Design
+from mlcore.records.encoders import EncoderSpec
 from mlcore.records.model import TensorSpec
 from mlcore.tasks import task_of
 
 with heavy_imports():
     import keras
     import tensorflow as tf
+
+# Of each number in a vector. Hundreds of them with a spread of 1 would drown the other features.
+_SPREAD = 0.5
+_LEVELS = 256
 
 
 def embedding_name(vocabulary: str) -> str:
@@ -86,3 +95,64 @@ class ModelInputs:
         if name not in self._lookups:
             self._lookups[name] = Lookup(spec.size, self._widths[name], name=embedding_name(name))
         return self._lookups[name]
+
+
+class TunedEncoder(keras.layers.Layer):
+    """Keras sees only the layers that are trained, so that no checkpoint holds the frozen ones."""
+
+    def __init__(self, home: str, spec: EncoderSpec) -> None:
+        super().__init__(dtype="float32")
+        self.encoder = new_encoder(home, spec)
+        self.tuned_layers = list(self.encoder.tuned_layers)
+        self.built = True
+
+    def call(self, embedded: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.encoder.tuned(embedded, training)
+
+    def compute_output_spec(self, embedded: Any, training: bool = False) -> Any:
+        return keras.KerasTensor((None, self.encoder.width))
+
+
+class EncodedInputs:
+    def __init__(self, design: Design, home: str) -> None:
+        self._design, self._home = design, home
+        self._tuned: dict[EncoderSpec, TunedEncoder] = {}
+
+    def vectors(self, spec: TensorSpec, tensor: Any) -> Any:
+        """Centred and scaled as the weights expect, which after a warm start is as for the base model."""
+        assert spec.encoder
+        if spec.encoder.fine_tune:
+            if spec.encoder not in self._tuned:
+                self._tuned[spec.encoder] = TunedEncoder(self._home, spec.encoder)
+            tensor = self._tuned[spec.encoder](tensor)
+        scaling = self._design.scaling[spec.name]
+        factor = _SPREAD / scaling.scale[0]
+        return keras.layers.Rescaling(factor, (-factor * np.array(scaling.mean)).tolist(), dtype="float32")(tensor)
+
+    def joined(self, vectors: Sequence[tuple[TensorSpec, Any]]) -> Any:
+        """Side by side, with a comparison of each two that come from the same encoder."""
+        parts, likenesses = [each for _, each in vectors], []
+        for (first, one), (second, other) in itertools.combinations(vectors, 2):
+            if first.encoder == second.encoder:
+                parts += [one * other, keras.ops.abs(one - other)]
+                likenesses.append(keras.ops.mean(one * other, axis=1, keepdims=True) / _SPREAD**3)
+        dropped = Dropout(self._design.dropout)(keras.ops.concatenate(parts, axis=1))
+        return keras.layers.Concatenate()([dropped, *likenesses]) if likenesses else dropped
+
+
+@keras.saving.register_keras_serializable("mlcore")
+class Dropout(keras.layers.Dropout):
+    """Draws one random byte for each unit, so the rate is rounded to 256ths.
+
+    Keras draws a float for each, which on a CPU makes a step 15% longer.
+    """
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not (training and self.rate):
+            return inputs
+        units, dropped = math.prod(inputs.shape[1:]), min(round(self.rate * _LEVELS), _LEVELS - 1)
+        shape = (tf.shape(inputs)[0], math.ceil(units / 4))
+        words = tf.random.stateless_uniform(shape, self.seed_generator.next(), None, None, tf.int32, alg="philox")
+        draws = tf.reshape(tf.bitcast(words, tf.uint8), (-1, 4 * shape[1]))[:, :units]
+        kept = tf.cast(tf.reshape(draws >= dropped, (-1, *inputs.shape[1:])), inputs.dtype)
+        return inputs * (kept * (_LEVELS / (_LEVELS - dropped)))

@@ -8,9 +8,8 @@ import numpy as np
 from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
 from mlcore.learners.network.models import architecture
-from mlcore.learners.network.models.encoded import TunedEncoder
 from mlcore.learners.network.models.heads import StudentHead
-from mlcore.learners.network.models.inputs import ModelInputs, embedding_name
+from mlcore.learners.network.models.inputs import ModelInputs, TunedEncoder, embedding_name
 from mlcore.records.design import Design
 from mlcore.records.model import TensorSpec
 from mlcore.runs.usercode import UserCode, blame

@@ -1,31 +1,18 @@
 """The `network` architecture: embeddings and dense layers, for numbers, categories, timestamps, text and images."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
-
 from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
-from mlcore.learners.network.models.dropout import Dropout
 from mlcore.learners.network.models.heads import Head
-from mlcore.learners.network.models.inputs import ModelInputs
-from mlcore.records.data import SplitRule
+from mlcore.learners.network.models.inputs import Dropout, ModelInputs
 from mlcore.records.design import LABEL, Defaults, Design
 from mlcore.tasks import task_of
 
 with heavy_imports():
     import keras
 
-if TYPE_CHECKING:
-    from mlcore.features.transform.encoders import Encoder
 
 _AIDS = ("numbers_missing", "numbers_log")
 """Their weights start at zero, so that the flag of a number that is never missing in training has no effect."""
-
-
-def encoder(config: Pipeline, attachments: Mapping[str, str], rule: SplitRule, own: "Encoder | None") -> "Encoder":
-    from mlcore.features.transform.encoders import TableEncoder
-
-    return own or TableEncoder.of(config, attachments)
 
 
 def defaults(config: Pipeline) -> Defaults:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mlcore.learners.network.models.dropout import Dropout
+from mlcore.learners.network.models.inputs import Dropout
 
 
 @pytest.mark.parametrize(("rate", "shape"), [(0.1, (4000, 64)), (0.5, (4000, 3, 7))])

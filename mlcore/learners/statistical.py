@@ -1,4 +1,4 @@
-"""The learner of one statistical forecast, and the preprocessor whose graph makes them all."""
+"""Statistical forecasts as members of a blend. The transform graph makes them, so they have nothing to learn."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class StatisticalLearner(Learner):
         return self.fitted_at_once(train, work, lambda: ({}, 0))
 
     def restore(self, model: Fitted) -> "TensorPredictor":
-        from mlcore.learners.statistical.predictor import StatisticalForecast
+        from mlcore.features.transform.anchors import StatisticalForecast
 
         return StatisticalForecast(self._index, model.train.label)
 
