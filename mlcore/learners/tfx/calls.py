@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.data.ingest.splits import Splits
@@ -21,14 +21,10 @@ from mlcore.learners.tfx import schema
 from mlcore.learners.tfx.components import FnArgs
 from mlcore.learners.tfx.learner import inspected
 from mlcore.learners.tfx.module import TrainerModule
-from mlcore.learners.tfx.schema import RAW_SCHEMA
 from mlcore.records.data import SplitName
 from mlcore.records.training import SAVED_BY_RUN_FN, Search, Transformed
 from mlcore.runs.usercode import blame
 from mlcore.storage import Location, locate
-
-if TYPE_CHECKING:
-    from mlcore.learners.tuning.search import Proposal
 
 
 def transform(setup: Setup, splits: Splits, validated: Location, user_schema: str, folder: Location) -> Transformed:
@@ -50,16 +46,17 @@ def search(setup: Setup, train: Dataset, valid: Dataset, trials: Location) -> Se
         # KerasTuner settles on a Keras when it is imported.
         module.load()
         from mlcore.learners.tuning import search as searching
-        from mlcore.learners.tuning.search import Space
 
-        def score_trial(proposal: "Proposal") -> float | None:
+        def score_trial(proposal: searching.Proposal) -> float | None:
             steps = arguments.train_steps and proposal.steps(arguments.train_steps)
             with _trained_model(module, replace(arguments, train_steps=steps), proposal.values, logs=None) as saved:
                 _require_saved(module, saved)
                 scored = score(inspected(config, train, locate(saved)), valid.tables(), config.weight, setup.metrics)
             return compute_metrics(scored).get(proposal.metric)
 
-        return searching.search(config, default_metric(train.label), Space(config.tune.space), score_trial, trials)
+        return searching.search(
+            config, default_metric(train.label), searching.Space(config.tune.space), score_trial, trials
+        )
 
 
 def fit(setup: Setup, train: Dataset, base: Location | None, folder: Location) -> None:
@@ -108,8 +105,8 @@ def _fn_args_of(module: TrainerModule, examples: Dataset, base: Location | None)
             eval_files=patterns(train.eval_splits or ["eval"]),
             train_steps=train.train_steps or train.max_steps,
             eval_steps=train.eval_steps,
-            schema_path=str(work / RAW_SCHEMA),
-            schema_file=str(work / RAW_SCHEMA),
+            schema_path=str(work / schema.RAW_SCHEMA),
+            schema_file=str(work / schema.RAW_SCHEMA),
             transform_graph_path=graph_path,
             transform_output=graph_path,
             working_dir=tempfile.mkdtemp(dir=work),

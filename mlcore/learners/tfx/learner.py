@@ -42,15 +42,9 @@ class ModulePreprocessor(Preprocessor):
     def transform(self, run: Run, folder: Location) -> Transformed:
         from mlcore.data.run_splits import splits_of
 
-        config, validated = run.config, run.output("validate", Validated).files / SCHEMA
-        user_schema, setup = (
-            run.plan.attachments.get(config.validation.schema_file or "", ""),
-            Setup(config, run.plan.code),
-        )
-        transformed: Transformed = in_own_interpreter(
-            config, "transform", setup, splits_of(run), validated, user_schema, folder
-        )
-        return transformed
+        setup, validated = Setup(run.config, run.plan.code), run.output("validate", Validated).files / SCHEMA
+        user_schema = run.plan.attachments.get(run.config.validation.schema_file or "", "")
+        return in_own_interpreter("transform", setup, splits_of(run), validated, user_schema, folder)
 
     def with_label(self, transformed: Output[Transformed], table: "pa.Table") -> "pa.Table":
         from mlcore.learners.tfx import graph
@@ -110,7 +104,7 @@ class RunFnLearner(Learner):
         if record.start_reason:
             log.info("train: %s", record.start_reason)
         base = init.model.folder / SAVED_BY_RUN_FN if init and record.base_model else None
-        in_own_interpreter(self.setup.config, "fit", self.setup, train, base, folder)
+        in_own_interpreter("fit", self.setup, train, base, folder)
         return Fitted(self, train, record, saved_by_run_fn(record), folder)
 
     def restore(self, model: Fitted) -> NoReturn:
@@ -161,18 +155,14 @@ class RunFnLearner(Learner):
         return [{"built by": f"run_fn in {self.setup.config.module_file}"}]
 
     def search(self, train: "Dataset", valid: "Dataset", folder: Location) -> Search:
-        found: Search = in_own_interpreter(self.setup.config, "search", self.setup, train, valid, folder)
-        return found
+        return in_own_interpreter("search", self.setup, train, valid, folder)
 
     def export(self, model: Fitted, valid: "Dataset | None", target: Location) -> ModelSpec:
         from mlcore.evaluation.scoring import score
         from mlcore.evaluation.threshold import threshold_for
 
-        config, saved, splits = (
-            self.setup.config,
-            model.folder / SAVED_BY_RUN_FN,
-            {"train": model.train, "eval": valid or model.train},
-        )
+        config, saved = self.setup.config, model.folder / SAVED_BY_RUN_FN
+        splits = {"train": model.train, "eval": valid or model.train}
         loaded = inspected(config, model.train, saved)
         threshold = threshold_for(
             config, model.train.spec.rule, lambda split: score(loaded, splits[split].tables(), config.weight)
@@ -199,10 +189,11 @@ def inspected(config: Pipeline, train: "Dataset", model: Location) -> "Predictor
     return inspect_model(config, train.spec, types, load_saved(model), sample)
 
 
-def in_own_interpreter(config: Pipeline, function: str, *arguments: Any) -> Any:
+def in_own_interpreter(function: str, setup: Setup, *arguments: Any) -> Any:
     """Call a function of `calls.py`, and raise its error here. A process can have only one Keras."""
+    config = setup.config
     with closing(Interpreter({"TF_USE_LEGACY_KERAS": "0" if config.model.keras == 3 else "1"})) as interpreter:
-        interpreter.call(_relay, _call_by_name, function, *arguments)
+        interpreter.call(_relay, _call_by_name, function, setup, *arguments)
         return interpreter.result(f"The interpreter that ran {config.module_file}")
 
 

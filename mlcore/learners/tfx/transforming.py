@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,23 +42,6 @@ class _Written(Record):
     class_ids: set[tuple[str, int]]
 
 
-@dataclass(frozen=True)
-class _Task:
-    config: Pipeline
-    folder: str
-    has_graph: bool
-    split: SplitName
-    index: int
-    piece: Piece
-
-
-@dataclass
-class _Seen:
-    rows: int = 0
-    tallies: list[LabelTally] = field(default_factory=list)
-    class_ids: set[tuple[str, int]] = field(default_factory=set)
-
-
 def transform_module(
     module: TrainerModule,
     validated_schema: Any,
@@ -86,12 +68,9 @@ def transform_module(
         adapter = graph.adapter_config(raw)
         run_analysers(module.preprocessing_fn, adapter, read, pieces["train"], config.beam.args, folder / "graph")
 
-    tasks = [
-        _Task(config, folder.url, has_graph, split, index, piece)
-        for split in SPLITS
-        for index, piece in enumerate(pieces[split])
-    ]
-    written = run_each(_write, tasks, config.beam.args, folder)
+    tasks = [(split, index, piece) for split in SPLITS for index, piece in enumerate(pieces[split])]
+    write = functools.partial(_write, config, folder.url, has_graph)
+    written = run_each(write, tasks, config.beam.args, folder)
     files = {split: [each.file for each in written if each.split == split and each.file.rows] for split in SPLITS}
     rows = {split: sum(file.rows for file in files[split]) for split in SPLITS}
     require_examples(rule, rows)
@@ -134,15 +113,16 @@ def _raw_batches(types: Mapping[str, ValueType], piece: Piece) -> Iterator[pa.Re
     return (feature_batch(part, types) for part in _slices(piece.read()))
 
 
-def _write(task: _Task) -> _Written:
-    config, folder, table = task.config, locate(task.folder), task.piece.read()
+def _write(config: Pipeline, url: str, has_graph: bool, task: tuple[SplitName, int, Piece]) -> _Written:
+    split, index, piece = task
+    folder, table = locate(url), piece.read()
     if config.forecast:
         order = (*config.forecast.keys, config.data.time_column)
         table = table.sort_by([(name, "ascending") for name in order if name])
     raw = schema.read_schema(folder / schema.RAW_SCHEMA)
-    loaded = graph.load_module_graph((folder / "graph").url) if task.has_graph else None
+    loaded = graph.load_module_graph((folder / "graph").url) if has_graph else None
     transforms = loaded is not None and config.train.examples != "raw"
-    label, seen = LabelSpec(task=config.task, names=config.label), _Seen()
+    label, rows, tallies, class_ids = LabelSpec(task=config.task, names=config.label), [], [], set()
 
     def batches() -> Iterator[pa.RecordBatch]:
         for part in _slices(table):
@@ -151,31 +131,25 @@ def _write(task: _Task) -> _Written:
             if config.derives_label:
                 part, has_label = graph.with_label(part, outputs, label)
                 part, batch, outputs = part.filter(has_label), batch.filter(pa.array(has_label)), None
-            seen.rows += part.num_rows
-            if task.split == "train" and part.num_rows:
-                _learn_label(config, part, outputs, seen)
+            rows.append(part.num_rows)
+            if split == "train" and part.num_rows:
+                weights = part[config.weight].fill_null(1).to_numpy() if config.weight else np.ones(part.num_rows)
+                tallies.append(task_class(config.task).tally(config, part[TARGET], weights))
+                if outputs is not None and config.classifies:
+                    class_ids.update(_class_ids(config.label[0], part, outputs))
             yield batch
 
-    name = f"{task.split}-{task.index:05}.tfrecord.gz"
+    name = f"{split}-{index:05}.tfrecord.gz"
     write_records(batches(), loaded.schema if loaded and transforms else raw, folder / name)
-    return _Written(
-        split=task.split,
-        file=ExampleFile(name=name, rows=seen.rows),
-        unlabelled=table.num_rows - seen.rows,
-        tallies=seen.tallies,
-        class_ids=seen.class_ids,
-    )
+    file, unlabelled = ExampleFile(name=name, rows=sum(rows)), table.num_rows - sum(rows)
+    return _Written(split=split, file=file, unlabelled=unlabelled, tallies=tallies, class_ids=class_ids)
 
 
-def _learn_label(config: Pipeline, table: pa.Table, outputs: pa.RecordBatch | None, seen: _Seen) -> None:
-    weights = table[config.weight].fill_null(1).to_numpy() if config.weight else np.ones(table.num_rows)
-    seen.tallies.append(task_class(config.task).tally(config, table[TARGET], weights))
-    if outputs is None or not config.classifies:
-        return
-    # A module that passes the label through a vocabulary orders its output by that. `_xf` is TFX's usual suffix.
-    for name in (f"{config.label[0]}_xf", config.label[0]):
+def _class_ids(label: str, table: pa.Table, outputs: pa.RecordBatch) -> set[tuple[str, int]]:
+    """A module that passes the label through a vocabulary orders its output by that. `_xf` is TFX's usual suffix."""
+    for name in (f"{label}_xf", label):
         ids = graph.single_values(outputs.column(name)) if name in outputs.schema.names else None
         if ids is not None and pa.types.is_integer(ids.type) and not ids.null_count:
             pairs = pa.table({"class": table[TARGET], "id": ids}).group_by(["class", "id"]).aggregate([])
-            seen.class_ids |= set(zip(pairs["class"].to_pylist(), pairs["id"].to_pylist(), strict=True))
-            return
+            return set(zip(pairs["class"].to_pylist(), pairs["id"].to_pylist(), strict=True))
+    return set()

@@ -1,2 +1,1 @@
 """Hyperparameter search on KerasTuner, with its trials kept in the store."""
-

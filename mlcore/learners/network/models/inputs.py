@@ -21,8 +21,8 @@ with heavy_imports():
     import tensorflow as tf
 
 # Of each number in a vector. Hundreds of them with a spread of 1 would drown the other features.
-_SPREAD = 0.5
-_LEVELS = 256
+_VECTOR_SPREAD = 0.5
+_DROPOUT_LEVELS = 256
 
 
 def embedding_name(vocabulary: str) -> str:
@@ -126,7 +126,7 @@ class EncodedInputs:
                 self._tuned[spec.encoder] = TunedEncoder(self._home, spec.encoder)
             tensor = self._tuned[spec.encoder](tensor)
         scaling = self._design.scaling[spec.name]
-        factor = _SPREAD / scaling.scale[0]
+        factor = _VECTOR_SPREAD / scaling.scale[0]
         return keras.layers.Rescaling(factor, (-factor * np.array(scaling.mean)).tolist(), dtype="float32")(tensor)
 
     def joined(self, vectors: Sequence[tuple[TensorSpec, Any]]) -> Any:
@@ -135,7 +135,7 @@ class EncodedInputs:
         for (first, one), (second, other) in itertools.combinations(vectors, 2):
             if first.encoder == second.encoder:
                 parts += [one * other, keras.ops.abs(one - other)]
-                likenesses.append(keras.ops.mean(one * other, axis=1, keepdims=True) / _SPREAD**3)
+                likenesses.append(keras.ops.mean(one * other, axis=1, keepdims=True) / _VECTOR_SPREAD**3)
         dropped = Dropout(self._design.dropout)(keras.ops.concatenate(parts, axis=1))
         return keras.layers.Concatenate()([dropped, *likenesses]) if likenesses else dropped
 
@@ -150,9 +150,9 @@ class Dropout(keras.layers.Dropout):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.rate):
             return inputs
-        units, dropped = math.prod(inputs.shape[1:]), min(round(self.rate * _LEVELS), _LEVELS - 1)
+        units, dropped = math.prod(inputs.shape[1:]), min(round(self.rate * _DROPOUT_LEVELS), _DROPOUT_LEVELS - 1)
         shape = (tf.shape(inputs)[0], math.ceil(units / 4))
         words = tf.random.stateless_uniform(shape, self.seed_generator.next(), None, None, tf.int32, alg="philox")
         draws = tf.reshape(tf.bitcast(words, tf.uint8), (-1, 4 * shape[1]))[:, :units]
         kept = tf.cast(tf.reshape(draws >= dropped, (-1, *inputs.shape[1:])), inputs.dtype)
-        return inputs * (kept * (_LEVELS / (_LEVELS - dropped)))
+        return inputs * (kept * (_DROPOUT_LEVELS / (_DROPOUT_LEVELS - dropped)))
