@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from mlcore_airflow.operators.planning import PlanOperator as PlanOperator
     from mlcore_airflow.operators.planning import WaitForDataSensor as WaitForDataSensor
     from mlcore_airflow.operators.predict import PredictOperator as PredictOperator
-    from mlcore_airflow.operators.retention import RetentionOperator as RetentionOperator
     from mlcore_airflow.operators.scoring import ScoreDayOperator as ScoreDayOperator
     from mlcore_airflow.operators.scoring import WaitForRowsSensor as WaitForRowsSensor
     from mlcore_airflow.operators.stages import EvaluateOperator as EvaluateOperator
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from mlcore_airflow.operators.stages import PublishOperator as PublishOperator
     from mlcore_airflow.operators.stages import RefitOperator as RefitOperator
     from mlcore_airflow.operators.stages import RejudgeOperator as RejudgeOperator
+    from mlcore_airflow.operators.stages import RetentionOperator as RetentionOperator
     from mlcore_airflow.operators.stages import SelectCheckpointOperator as SelectCheckpointOperator
     from mlcore_airflow.operators.stages import TrainOperator as TrainOperator
     from mlcore_airflow.operators.stages import TransformOperator as TransformOperator

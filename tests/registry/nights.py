@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mlcore.config import load_config
 from mlcore.pipeline.stages import publish as publish_stage
-from mlcore.pipeline.stages import rejudge as rejudge_stage
+from mlcore.pipeline.stages import publish as rejudge_stage
 from mlcore.pipeline.stages.plan import plan
 from mlcore.records.data import ParsedPartition, SplitRule, TrainedRows
 from mlcore.records.evaluation import Check, Evaluation

@@ -5,7 +5,7 @@ import pytest
 from mlcore.errors import DataError
 from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages import publish as publish_stage
-from mlcore.pipeline.stages import rejudge as rejudge_stage
+from mlcore.pipeline.stages import publish as rejudge_stage
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry import announcements
 from tests.registry.nights import version

@@ -68,6 +68,8 @@ def stage_command(python: str, run: BaseRun, stage: str) -> list[str]:
 
 
 class LocalLauncher:
+    """Runs a stage in a fresh interpreter on this machine."""
+
     page = None
 
     def __init__(self, request: JobRequest) -> None:

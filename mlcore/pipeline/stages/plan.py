@@ -5,11 +5,13 @@ import logging
 import subprocess
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.config.events import last_labelled_day
+from mlcore.data.sources import takes_snapshots
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.environment import user_name
 from mlcore.errors import ConfigError
@@ -24,7 +26,8 @@ from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.runs.lookup import run_folder
 from mlcore.runs.plan import Plan
-from mlcore.runs.run import Run
+from mlcore.runs.run import BaseRun, Run
+from mlcore.runs.standalone import standalone_run
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import locate
 from mlcore.storage.durable_root import require_durable_root
@@ -182,9 +185,24 @@ def _attachments_of(config: Pipeline) -> dict[str, str]:
 
 
 def revision_of(file: Path) -> str | None:
-    """None outside a checkout, or without git."""
+    """The git commit of a pipeline file. None outside a checkout, or without git."""
     try:
         done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=file.parent, capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.strip()
+
+
+def snapshot(run: BaseRun) -> None:
+    """Takes the snapshots that a plan will name, in a process that has pyarrow. Airflow's own may not."""
+    refresh_for_run(run.config, run.date)
+
+
+def take_snapshots(config: Pipeline, date: dt.date, run_id: str, launch: Callable[[BaseRun, str], None]) -> None:
+    """Does nothing for a source that takes no snapshots."""
+    if not takes_snapshots(config, date):
+        return
+    if not config.placement("snapshot").launcher_settings.takes_secrets:
+        config = config.model_copy(update={"stages": {}})
+    with standalone_run(f"snapshot-{run_id}", config, date) as run:
+        launch(run, "snapshot")

@@ -10,12 +10,11 @@ from mlcore.pipeline.stages.decide import decide_on_training
 from mlcore.pipeline.stages.evaluate import evaluate, evaluate_key
 from mlcore.pipeline.stages.export import export, export_key
 from mlcore.pipeline.stages.monitor import monitor
+from mlcore.pipeline.stages.plan import snapshot
 from mlcore.pipeline.stages.predict import predict
-from mlcore.pipeline.stages.publish import publish
+from mlcore.pipeline.stages.publish import publish, rejudge
 from mlcore.pipeline.stages.refit import is_due, refit, refit_key
-from mlcore.pipeline.stages.rejudge import rejudge
 from mlcore.pipeline.stages.select import select, select_key
-from mlcore.pipeline.stages.snapshot import snapshot
 from mlcore.pipeline.stages.train import train, train_key
 from mlcore.pipeline.stages.transform import transform, transform_key
 from mlcore.pipeline.stages.tune import tune, tune_key

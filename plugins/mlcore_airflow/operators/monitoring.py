@@ -15,7 +15,7 @@ from mlcore.registry.log import Registry
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.form import request_of
 from mlcore_airflow.notices import Notifiers, notify
-from mlcore_airflow.operators.launching import LaunchingOperator
+from mlcore_airflow.operators.base import LaunchingOperator
 from mlcore_airflow.operators.planning import find_planned_run, reference_to
 from mlcore_airflow.pipelines import PipelineSource
 

@@ -1,24 +1,24 @@
-"""The tasks that decide what a DAG run is about: waiting for its day's files, and storing its plan."""
+"""The tasks that decide what a DAG run is about: waiting for its day's files, checking the store, and planning."""
 
 import datetime as dt
 from typing import Any
 
-from airflow.sdk import BaseSensorOperator, Context
+from airflow.sdk import BaseOperator, BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
+from mlcore.config import Pipeline
 from mlcore.data.sources.partitions import awaited
 from mlcore.errors import ConfigError, MlcoreError
-from mlcore.pipeline.stages.plan import plan, resolve_date
-from mlcore.pipeline.stages.snapshot import take_snapshots
+from mlcore.pipeline.stages.plan import plan, resolve_date, take_snapshots
+from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
+from mlcore.storage.durable_root import require_durable_root
 from mlcore.storage.local import LocalLocation
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.form import Request, request_of
 from mlcore_airflow.links import ReportLink
-from mlcore_airflow.operators.base import PipelineOperator
-from mlcore_airflow.operators.launching import LaunchingOperator
+from mlcore_airflow.operators.base import LaunchingOperator, PipelineOperator
 from mlcore_airflow.pipelines import TAG, PipelineSource, load_pipeline
-from mlcore_airflow.store_checks import require_earlier_versions, require_root_outside_bundle
 
 NOT_APPROVED = "it needs a person's approval, and has none."
 
@@ -130,3 +130,27 @@ def find_planned_run(task: PipelineOperator, context: Context) -> Run | None:
         )
     reference = context["ti"].xcom_pull(task_ids=planners[0])
     return Run.open((Workspace.of(task.pipeline).home / reference["run"]).url) if reference else None
+
+
+def require_root_outside_bundle(config: Pipeline, context: Context) -> None:
+    """Only a bundle that is a plain local folder stays as it is. Airflow keeps all others under their `base_dir`."""
+    bundle = getattr(context["ti"], "bundle_instance", None)
+    is_replaced = bundle and (bundle.supports_versioning or bundle.path.is_relative_to(bundle.base_dir))
+    require_durable_root(config.root, bundle.path if bundle and is_replaced else None)
+
+
+def require_earlier_versions(planner: BaseOperator, config: Pipeline, context: Context) -> None:
+    """A publish task that succeeded has left a version in the registry, and the registry never shrinks."""
+    downstream = planner.get_flat_relatives(upstream=False)
+    publishers = [task.task_id for task in downstream if getattr(task, "step", None) == "publish"]
+    count = getattr(context["ti"], "get_ti_count", None)
+    # Counted first, so that a run which publishes meanwhile is no alarm.
+    published = count(planner.dag_id, task_ids=publishers, states=["success"]) if count and publishers else 0
+    workspace = Workspace.of(config)
+    if published and not Registry(workspace).length():
+        raise ConfigError(
+            f"The registry in {workspace.home} is empty, but earlier runs of {planner.dag_id} have published "
+            f"({published} in all). The store was lost or is not mounted, or `root` or `name` has changed, and this "
+            "run's model would go live unchecked. Restore the store or correct `root`, then clear this task. To start "
+            'afresh, trigger a run with "Start a new registry" (`new_registry`).'
+        )

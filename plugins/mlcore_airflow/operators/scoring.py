@@ -15,7 +15,7 @@ from mlcore.storage.workspace import Workspace
 from mlcore_airflow.assets import daily_scores
 from mlcore_airflow.form import Request, request_of
 from mlcore_airflow.notices import Notifiers, notify
-from mlcore_airflow.operators.launching import LaunchingOperator
+from mlcore_airflow.operators.base import LaunchingOperator
 from mlcore_airflow.operators.planning import WaitForDataSensor
 from mlcore_airflow.pipelines import PipelineSource
 

@@ -1,4 +1,4 @@
-"""An operator for each stage."""
+"""An operator for each stage, and one for retention."""
 
 from typing import Any
 
@@ -6,14 +6,16 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from mlcore.errors import DataError
+from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.runner import Launch, run_stage
 from mlcore.pipeline.stages.table import STAGES
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
 from mlcore.validation.summary import validation_summary
 from mlcore_airflow.assets import live_event, live_model
+from mlcore_airflow.links import ReportLink
 from mlcore_airflow.notices import Notifiers, notify
-from mlcore_airflow.operators.launching import LaunchingOperator
+from mlcore_airflow.operators.base import LaunchingOperator, PipelineOperator
 from mlcore_airflow.operators.planning import planned_run, reference_to
 from mlcore_airflow.pipelines import PipelineSource
 
@@ -157,3 +159,17 @@ class PublishOperator(StageOperator):
 
 
 STAGE_OPERATORS: dict[str, type[StageOperator]] = {each.step: each for each in StageOperator.__subclasses__()}
+
+
+class RetentionOperator(PipelineOperator):
+    """Does what `mlcore gc` does, by the pipeline file's `retention`."""
+
+    step = "retention"
+    operator_extra_links = (ReportLink(),)
+
+    def execute(self, context: Context) -> None:
+        with self.running():
+            collected = collect(self.pipeline)
+        self.log.info(
+            "Removed %d files and folders, which freed %.1f MB.", len(collected.removals), collected.size / 1e6
+        )
