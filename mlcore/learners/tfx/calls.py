@@ -42,7 +42,7 @@ def search(setup: Setup, train: Dataset, valid: Dataset, trials: Location) -> Se
     assert config.tune
     with _fn_args_of(module, train, base=None) as arguments:
         if "tuner_fn" in setup.defined:
-            return _run_tuner(module, arguments, trials)
+            return run_tuner(module, arguments, trials)
         # KerasTuner settles on a Keras when it is imported.
         module.load()
         from mlcore.learners.tuning import search as searching
@@ -145,7 +145,7 @@ def _require_saved(module: TrainerModule, model: Path) -> None:
         )
 
 
-def _run_tuner(module: TrainerModule, arguments: FnArgs, folder: Location) -> Search:
+def run_tuner(module: TrainerModule, arguments: FnArgs, folder: Location) -> Search:
     """Run the tuner that `tuner_fn` returns, keeping each trial in the store as it ends."""
     module.load()
     _seed(module.config)
