@@ -200,8 +200,9 @@ def _each_faults(config: "Pipeline") -> Iterator[str]:
 def _outcome_faults(config: "Pipeline") -> Iterator[str]:
     if (outcome := config.outcome) is None:
         return
-    if not has_two_classes(config) if outcome.take == "any" else config.classifies:
-        yield "outcome.take: `any` is for a binary task, and `count` and `sum` for a regression; change one of them"
+    takes_any = has_two_classes(config) or config.group
+    if not takes_any if outcome.take == "any" else config.classifies:
+        yield "outcome.take: `any` is for a binary task or a ranking, and `count` and `sum` for a regression; change it"
     if len(config.label) > 1 or config.derives_label:
         yield "outcome: it gives one label; name one, and remove label_inputs"
     if config.schedule.lag_days == 0:

@@ -162,13 +162,13 @@ def config_of(config: Pipeline, log: str) -> Pipeline:
         "data": data,
         "features": {name: Feature(type=kind) for name, kind in types.items()},
         "label": labels,
-        "task": config.task if labels else "regression",
+        "task": config.task if labels and config.classifies else "regression",
         "validation": config.validation.model_copy(update={"schema_file": None}),
         "split": Split(test_days=1),
         "gate": Gate(),
         "events": {},
     }
-    return config.model_copy(update=view | dict.fromkeys(["outcome", "weight", "label_inputs"]))
+    return config.model_copy(update=view | dict.fromkeys(["outcome", "weight", "group", "label_inputs"]))
 
 
 def as_found_today(trained: Pipeline, today: Pipeline) -> Pipeline:

@@ -165,7 +165,7 @@ def _completed(
         if config.outcome:
             label = config.label[0]
             usable &= ~np.isnan(added[label])
-            if config.outcome.take == "any":
+            if config.classifies:
                 columns[label] = columns[label].cast(pa.int8()).cast(pa.string())
         table = pa.table([*table.columns, *columns.values()], [*table.column_names, *columns])
         is_own = pc.equal(table[DAY], pa.scalar(task.day)).to_numpy()
