@@ -81,16 +81,14 @@ def make_batch(
             shown = repr(value if len(value) <= 80 else f"{value[:80]}...")
             bad.append(BadRow.at(file, line, f"column {name!r} holds {shown}, which {complaint}", text))
         kept &= ~failed
-    faulty = [(name, row, fault) for name, each in converted.items() for row, fault in each.unusable.items()]
-    for name, row, fault in faulty if settings.refuses_unusable else ():
-        if kept[row]:
+    unusable: dict[str, list[Unusable]] = {}
+    for name, row, fault in ((name, *cell) for name, each in converted.items() for cell in each.unusable.items()):
+        if kept[row] and settings.refuses_unusable:
             line, text = rows.origin(row)
             reason = f"column {name!r} holds {fault.shown}, which {fault.reason}. {fault.cure}"
             bad.append(BadRow.at(file, line, reason, text))
             kept[row] = False
-    unusable: dict[str, list[Unusable]] = {}
-    for name, row, fault in faulty:
-        if kept[row]:
+        elif kept[row]:
             unusable.setdefault(name, []).append(fault)
 
     table = pa.table(columns)
