@@ -18,8 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from mlcore.config.base import Address, KeyOf, Name, Section, absolute, resolved_by
-from mlcore.config.variables import escaped
+from mlcore.config.base import Address, KeyOf, Name, Section, absolute, escaped, resolved_by
 
 MAX_VOCABULARY = 10_000_000
 MAX_TOKENS = 128

@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BeforeValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
-from mlcore.config.base import Section, resolved_by
-from mlcore.config.variables import escaped, expanded
+from mlcore.config.base import Section, escaped, expanded, resolved_by
 
 DATE_PARAMETERS = ("date", "next_date")
 HIDDEN_URL = "(a URL)"
