@@ -1,4 +1,4 @@
-"""Settings of one input column."""
+"""Settings of the input columns, and of the transform that encodes them."""
 
 import math
 import re
@@ -164,3 +164,9 @@ def _expanded(value: Any) -> Any:
 
 
 FeatureSetting = Annotated[Feature, BeforeValidator(_expanded, json_schema_input_type=FeatureType | Feature)]
+
+
+class Transform(Section):
+    max_age_days: Annotated[int, Field(ge=0, le=36_600)] = 14
+    """A run keeps the vocabularies and scaling of a run up to this many days before it, while they fit its data.
+    With 0, every run analyses its window."""

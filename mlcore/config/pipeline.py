@@ -9,23 +9,20 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
 from mlcore.config.base import Address, ModuleReference, Name, Names, Section
-from mlcore.config.card import Card
 from mlcore.config.data import Data, Split
 from mlcore.config.events import DATE, Events, LogName, Outcome, event_faults
 from mlcore.config.execution import PLACED_LIKE, STAGE_ORDER, Beam, Placement, StageName
-from mlcore.config.features import FeatureSetting
+from mlcore.config.features import FeatureSetting, Transform
 from mlcore.config.forecast import Forecast, Quantiles
 from mlcore.config.gate import Gate, ThresholdTarget
 from mlcore.config.history import Features, History, HistoryColumn
 from mlcore.config.model_types import ANCHORED, BINNED, MODEL_TYPES
-from mlcore.config.monitor import Monitor
-from mlcore.config.prediction import Prediction
-from mlcore.config.publish import Publish
+from mlcore.config.monitor import Monitor, Prediction
+from mlcore.config.publish import Card, Publish
 from mlcore.config.retention import Retention
 from mlcore.config.schedule import Schedule
 from mlcore.config.tasks import TASKS, TaskName, load_task
 from mlcore.config.training import Model, Select, Train
-from mlcore.config.transform import Transform
 from mlcore.config.tuning import Tune
 from mlcore.config.validation import Validation
 from mlcore.errors import ConfigError

@@ -1,4 +1,4 @@
-"""Settings for the places that get the live version, besides `serving/`."""
+"""Settings for the places that get the live version, besides `serving/`, and for its model card."""
 
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -59,3 +59,12 @@ class Vertex(Section):
 class Publish(Section):
     mlflow: Mlflow | None = None
     vertex: Vertex | None = None
+
+
+class Card(Section):
+    """What the card of each version that goes live says, besides what mlcore knows."""
+
+    owner: Name | None = None
+    """Who answers for the model."""
+    purpose: Name | None = None
+    """What its predictions are used for."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from mlcore.config import Pipeline
-from mlcore.config.prediction import Table
+from mlcore.config.monitor import Table
 from mlcore.config.query import HIDDEN_URL, is_url
 from mlcore.data.events.needs import stand_in_for_url
 from mlcore.errors import ConfigError

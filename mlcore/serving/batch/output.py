@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mlcore.config import Pipeline
 from mlcore.config.events import DATE
-from mlcore.config.prediction import Table
+from mlcore.config.monitor import Table
 from mlcore.data.columns.cells import simplified
 from mlcore.data.readers.paths import on_day
 from mlcore.data.sources.connections import output_connection
