@@ -3,7 +3,7 @@
 import pytest
 
 from mlcore.errors import DataError
-from mlcore.validation.history import judge_inputs
+from mlcore.validation.window import judge_inputs
 from tests.validation.days import SETTINGS, Project, date, orders, profiled, thousandfold
 
 OTHER_TOLERANCE = "validate.features.shop.tolerance=2"

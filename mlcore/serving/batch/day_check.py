@@ -18,10 +18,10 @@ from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import accepted_in
 from mlcore.validation.drift import MOST_DAYS, GoodDay
-from mlcore.validation.history import judge_inputs
 from mlcore.validation.logs import judge_log
 from mlcore.validation.schema import check_schema, parse_schema
 from mlcore.validation.verdicts import RuleKeys
+from mlcore.validation.window import judge_inputs
 
 log = logging.getLogger(__name__)
 _ANOMALIES_SHOWN = 5
