@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mlcore.data.columns.declared import NAIVE, TARGET
+from mlcore.data.columns.timestamp.clock import to_clock
 from mlcore.data.ingest.holidays import check_place, holiday_dates
-from mlcore.data.ingest.steps import Steps, to_clock
+from mlcore.data.ingest.steps import Steps
 from mlcore.errors import ConfigError
 from tests.series import Parsed, at, counting, day, last_value_forecast, lists
 

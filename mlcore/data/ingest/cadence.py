@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from mlcore.config import Pipeline
 from mlcore.config.forecast import STEP
 from mlcore.data.columns.declared import DAY
-from mlcore.data.ingest.steps import DAY_MICROS, later, to_clock, weekday_of
+from mlcore.data.columns.timestamp.clock import DAY_MICROS, to_clock
+from mlcore.data.ingest.steps import later, weekday_of
 from mlcore.data.ingest.timeline import micros_of, series_of
 from mlcore.errors import DataError
 from mlcore.records.data import ParsedPartition, Step, Windowing

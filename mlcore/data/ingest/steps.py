@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mlcore.data.columns.timestamp.clock import DAY_MICROS, to_clock
 from mlcore.records.data import Step, Windowing
 
-DAY_MICROS = 86_400_000_000
 _A_MONDAY = np.datetime64("1970-01-05")
 
 
@@ -59,30 +59,18 @@ class Steps:
         return [day in self.weekdays for day in range(7)]
 
 
-def to_clock(micros: np.ndarray, zone: str) -> np.ndarray:
-    """What a clock in the zone shows, as if that were UTC."""
-    if zone == "UTC":
-        return micros
-    local = pd.DatetimeIndex(micros.ravel().astype("datetime64[us]"), tz="UTC").tz_convert(zone).tz_localize(None)
-    return _micros(local).reshape(micros.shape)
-
-
 def from_clock(clock: np.ndarray, zone: str) -> np.ndarray:
     """A time that the clocks show twice is the first, and one that they skip is the moment after it."""
     if zone == "UTC":
         return clock
     local = pd.DatetimeIndex(clock.ravel().astype("datetime64[us]"))
     local = local.tz_localize(zone, np.ones(clock.size, bool), "shift_forward")
-    return _micros(local.tz_convert(None)).reshape(clock.shape)
+    return np.asarray(local.tz_convert(None), "datetime64[us]").astype(np.int64).reshape(clock.shape)
 
 
 def weekday_of(clock: np.ndarray) -> np.ndarray:
     """Monday is 0."""
     return (clock // DAY_MICROS + 3) % 7
-
-
-def _micros(times: pd.DatetimeIndex) -> np.ndarray:
-    return np.asarray(times.to_numpy().astype("datetime64[us]").astype(np.int64))
 
 
 def later(micros: np.ndarray, steps: np.ndarray, step: Step) -> np.ndarray:

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlcore.data.columns.declared import DAY
-from mlcore.data.columns.timestamp.clock import local_days
-from mlcore.data.ingest.steps import DAY_MICROS, Steps
+from mlcore.data.columns.timestamp.clock import DAY_MICROS, local_days
+from mlcore.data.ingest.steps import Steps
 from mlcore.records.data import Windowing
 
 ABSENT = -1

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.config.forecast import quantile_name
-from mlcore.data.ingest.steps import to_clock
+from mlcore.data.columns.timestamp.clock import to_clock
 from mlcore.data.ingest.timeline import ABSENT, Timeline, off_step_text, some_series
 from mlcore.errors import DataError
 from mlcore.features.transform.precision import lost_steps

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.data.columns.declared import DAY
+from mlcore.data.columns.timestamp.clock import DAY_MICROS, to_clock
 from mlcore.data.ingest.series_keys import MixedSeries, check_conflicts, with_likely_key
-from mlcore.data.ingest.steps import DAY_MICROS, Steps, from_clock, to_clock
+from mlcore.data.ingest.steps import Steps, from_clock
 from mlcore.data.ingest.timeline import Timeline, joined_keys, last_label, micros_of, zero_rows
 from mlcore.data.ingest.wild_labels import wild_in_history
 from mlcore.data.ingest.windows import with_blanks_for
