@@ -24,8 +24,8 @@ from mlcore.config.messages import choices_hint
 from mlcore.config.stores import NOT_AN_ADDRESS, bucket_scheme
 
 # `${NAME}` stands for an environment variable. It is replaced once, as a pipeline file is loaded. A plan keeps the
-# result, so every stage sees the same paths whatever its own environment holds, and a value from a trigger form can read
-# no variable. In `sales${date}`, the dollar is part of a name and the braces stand for the day.
+# result, so every stage sees the same paths whatever its own environment holds, and a value from a trigger form can
+# read no variable. In `sales${date}`, the dollar is part of a name and the braces stand for the day.
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?!date[:}])(?:(\w+)\})?")
 
 
