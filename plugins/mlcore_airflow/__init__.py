@@ -52,7 +52,7 @@ _MODULE_OF = {
     "PublishOperator": "operators.stages",
     "RefitOperator": "operators.stages",
     "RejudgeOperator": "operators.stages",
-    "RetentionOperator": "operators.retention",
+    "RetentionOperator": "operators.stages",
     "RollbackOperator": "operators.actions",
     "ScoreDayOperator": "operators.scoring",
     "SelectCheckpointOperator": "operators.stages",
