@@ -70,7 +70,7 @@ class FittedGraph:
 
 @dataclass(frozen=True)
 class Part:
-    """The rows of one partition that are in one split. Windows span partitions, so a split has one part of those."""
+    """The rows of one partition that are in one split. Of windows or groups, a whole split is one part."""
 
     splits: Splits
     """Of only these partitions."""
@@ -86,7 +86,7 @@ class Part:
         """A day has the same examples as a test day, an eval day and a training day."""
         rule, partitions = self.splits.rule, self.splits.partitions
         chosen: object = None
-        if rule.windowing:
+        if self.splits.config.spans_partitions:
             chosen = self.split, rule
         elif rule.kind == "hash" and self.split not in rule.ready_made:
             chosen = self.split, rule.model_dump(exclude={"first_day", "last_day", "wild_labels"})
@@ -116,7 +116,7 @@ class _PartReport(Record):
 def parts_of(splits: Splits, split: SplitName) -> list[Part]:
     rule, plain, parts = splits.rule, replace(splits, learned=()), []
     for name in splits.members(split):
-        if rule.windowing:
+        if splits.config.spans_partitions:
             parts.append(Part(plain, name, []))
             continue
         span = None if name in rule.ready_made else day_range(rule, name)
