@@ -10,6 +10,7 @@ TASKS = {
     "multiclass": "mlcore.tasks.multiclass:Multiclass",
     "multilabel": "mlcore.tasks.multilabel:Multilabel",
     "regression": "mlcore.tasks.regression:Regression",
+    "ranking": "mlcore.tasks.ranking:Ranking",
     "forecast": "mlcore.tasks.forecast:Forecast",
 }
 TaskName = Annotated[str, KeyOf(TASKS)]

@@ -156,5 +156,7 @@ class Curves(Record):
     baseline: BinaryCurves | None = None
     confusion: Confusion | None = None
     tags: list[TagScore] = []
+    grades: Line | None = None
+    """Of a ranking: the mean grade at each of the first positions."""
     residuals: list[Residuals] = []
     forecasts: list[ForecastSample] = []

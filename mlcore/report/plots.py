@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from mlcore.records.evaluation import BinaryCurves, Curves, ForecastSample, Residuals
+from mlcore.records.evaluation import BinaryCurves, Curves, ForecastSample, Line, Residuals
 from mlcore.records.report import Chart
 from mlcore.records.training import Checkpoint
 from mlcore.report.svg import BASELINE, CANDIDATE, INK, MUTED, chart
@@ -44,6 +44,7 @@ def evaluation_charts(curves: Curves) -> list[Chart]:
         *(_binary(curves.candidate, curves.baseline) if curves.candidate else []),
         *(each for residuals in curves.residuals for each in _residuals(residuals)),
         *map(_forecast, curves.forecasts),
+        *([_grades(curves.grades)] if curves.grades else []),
     ]
 
 
@@ -112,6 +113,14 @@ def _forecast(sample: ForecastSample) -> Chart:
     notes = ["Dotted: seasonal naive."] * bool(sample.naive) + [f"Dashed: {name}." for name in lone]
     notes += [f"Shaded: {names[0]} to {names[-1]}."] if bands else []
     return chart(f"{sample.label}: {sample.rank}", "steps ahead", sample.label, draw, " ".join(notes))
+
+
+def _grades(line: Line) -> Chart:
+    def draw(axes: Axes) -> None:
+        axes.plot(line.x, line.y, color=CANDIDATE, marker="o")
+        axes.locator_params("x", integer=True)
+
+    return chart("Grade by position", "position in the list", "mean grade", draw, "A good order falls steeply.")
 
 
 def _reference(axes: Axes, x: Sequence[float], y: Sequence[float]) -> None:
