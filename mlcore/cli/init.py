@@ -21,8 +21,9 @@ def init(
     ] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
     task: Annotated[
-        str | None, Option(metavar="forecast", help="Draft a forecast. Other tasks follow from the label.")
+        str | None, Option(metavar="NAME", help="forecast, multilabel or ranking. Others follow from the label.")
     ] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Draft a ranking of the rows that share this.")] = None,
     horizon: Annotated[int | None, Option(metavar="STEPS", min=1, help="Draft a forecast of this many steps.")] = None,
     query: Annotated[
         str | None, Option(metavar="SQL", help="Draft a pipeline for this query, with :date in it.")
@@ -48,8 +49,11 @@ def init(
             "Give either --example NAME, or both --data PATH and --label COLUMN, or --query SQL with --connection and "
             "--label, or --events PATH."
         )
-    if task not in (None, "forecast") or ((task or horizon) and not label):
-        raise ConfigError("--task takes only `forecast`. It and --horizon need your data and --label COLUMN.")
+    task = task or ("forecast" if horizon else "ranking" if group else None)
+    if task not in (None, "forecast", "multilabel", "ranking") or (task and not label):
+        raise ConfigError("--task takes forecast, multilabel or ranking. Each needs your data and --label COLUMN.")
+    if (task == "ranking") != bool(group) or (horizon and task != "forecast"):
+        raise ConfigError("A ranking needs --group COLUMN, which no other task takes. --horizon is for a forecast.")
     options = []
     if events is not None:
         from mlcore.cli.drafting.events import write_events_draft
@@ -61,14 +65,13 @@ def init(
 
         pipeline = write_example(example or "flights", folder)
     else:
-        from mlcore.cli.drafting.draft import write_draft, write_query_draft
+        from mlcore.cli.drafting.draft import Wanted, write_draft, write_query_draft
 
+        wanted = Wanted(task, horizon, group)
         if data is None:
-            pipeline, draft = write_query_draft(
-                str(query), str(connection), date, label, folder, bool(task or horizon), horizon
-            )
+            pipeline, draft = write_query_draft(str(query), str(connection), date, label, folder, wanted)
         else:
-            pipeline, draft = write_draft(data, label, folder, bool(task or horizon), horizon, encoding)
+            pipeline, draft = write_draft(data, label, folder, wanted, encoding)
         for warning in draft.warnings:
             log.warning("warning: %s", warning)
         options = ["--date", str(draft.last_day)] if draft.last_day else []

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from mlcore.cli.app import app
 from mlcore.cli.drafting import example_names, examples, write_example
-from mlcore.cli.drafting.draft import write_draft
+from mlcore.cli.drafting.draft import Wanted, write_draft
 from mlcore.config import load_config
 from mlcore.data.columns.declared import DAY
 from mlcore.data.events.needs import config_of
@@ -244,7 +244,7 @@ def test_a_forecast_is_drafted_with_its_key_its_sizes_and_its_last_day(tmp_path)
 
 def test_a_forecast_is_not_drafted_without_times(tmp_path):
     with pytest.raises(DataError, match="needs a column of dates or times"):
-        write_draft(str(saved(tmp_path, "x,y\n1,2\n3,5\n")), "y", tmp_path / "new", forecast=True)
+        write_draft(str(saved(tmp_path, "x,y\n1,2\n3,5\n")), "y", tmp_path / "new", Wanted("forecast"))
 
 
 @pytest.mark.parametrize("spelled", ["C{:05}", "{}"])
@@ -262,3 +262,16 @@ def test_files_in_another_encoding_are_drafted_once_it_is_named(tmp_path):
     with pytest.raises(DataError, match="`--encoding`"):
         write_draft(path, "y", tmp_path / "new")
     assert load_config(write_draft(path, "y", tmp_path / "new", encoding="cp1252")[0]).data.csv.encoding == "cp1252"
+
+
+def test_a_label_of_tags_is_drafted_as_multilabel(tmp_path):
+    tags = ["|".join(RANDOM.choice(["tea", "jam", "oil", "nuts"], count % 4, replace=False)) for count in range(200)]
+    assert drafted(tmp_path, {"x": RANDOM.random(200), "y": tags})[0].task == "multilabel"
+
+
+def test_a_group_drafts_a_ranking_and_is_no_feature(tmp_path):
+    rows = pd.DataFrame({"search": np.arange(200) // 5, "x": RANDOM.random(200), "y": RANDOM.integers(2, size=200)})
+    command = ["init", str(tmp_path / "new"), "--data", str(saved(tmp_path, rows.to_csv(index=False))), "--label", "y"]
+    CliRunner().invoke(app, [*command, "--group", "search"], catch_exceptions=False)
+    config = load_config(tmp_path / "new/pipeline.yaml")
+    assert (config.task, config.group, kinds_of(config)) == ("ranking", "search", {"x": "number"})

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.cells import unmarked
 from mlcore.data.columns.values import Guess
 from mlcore.data.ingest.wild_labels import obviously_wild
+from mlcore.data.readers.names import name_key
 from mlcore.errors import ConfigError, DataError
 from mlcore.pipeline.stages.plan import parse_date
 from mlcore.tasks.binary import is_positive
@@ -37,13 +38,22 @@ dag = retraining_dag("{PIPELINE_FILE}")
 '''
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What the user has said about the task. The rest follows from the label."""
+
+    task: str | None = None
+    horizon: int | None = None
+    group: str | None = None
+
+
 def write_draft(
-    data: str, label: str, folder: Path, forecast: bool = False, horizon: int | None = None, encoding: str | None = None
+    data: str, label: str, folder: Path, wanted: Wanted = Wanted(), encoding: str | None = None
 ) -> tuple[Path, Draft]:
     """Write a project for the files at `data`. Returns its pipeline file, and what was found."""
     layout = layout_of(data, encoding)
     try:
-        draft = _forecast_draft(layout, label, horizon) if forecast else _drafted(layout, label)
+        draft = _drafted(layout, label, wanted)
     except DataError as error:
         raise type(error)(str(error).replace("`data.csv.encoding`", "`--encoding` (`data.csv.encoding`)")) from None
     path = path_in(draft.layout, folder)
@@ -51,20 +61,14 @@ def write_draft(
 
 
 def write_query_draft(
-    query: str,
-    connection: str,
-    date: str | None,
-    label: str,
-    folder: Path,
-    forecast: bool = False,
-    horizon: int | None = None,
+    query: str, connection: str, date: str | None, label: str, folder: Path, wanted: Wanted = Wanted()
 ) -> tuple[Path, Draft]:
     """Like `write_draft`. A URL that holds a password stays out of the project."""
     with tempfile.TemporaryDirectory(prefix="mlcore-") as scratch:
         last_day = parse_date(date) if date else Schedule().default_date()
         sampled = sample_query(query, connection, label, last_day, Path(scratch))
         try:
-            draft = _forecast_draft(sampled.layout, label, horizon) if forecast else _drafted(sampled.layout, label)
+            draft = _drafted(sampled.layout, label, wanted)
         except (ConfigError, DataError) as error:
             raise type(error)(re.sub(rf"{re.escape(scratch)}/\S+parquet", "The query", str(error))) from None
     if sampled.hides_url:
@@ -95,21 +99,30 @@ def write_pipeline(folder: Path, text: str) -> Path:
     return write_project(folder, {PIPELINE_FILE: text.encode(), DAG_FILE: _DAG.encode()})
 
 
-def _drafted(layout: Layout, label: str) -> Draft:
+def _drafted(layout: Layout, label: str, wanted: Wanted) -> Draft:
+    if wanted.task == "forecast":
+        return _forecast_draft(layout, label, wanted.horizon)
     target, *columns = guess_columns(layout, label)
-    task, positive_label = _task(target)
+    task, positive_label = (wanted.task, None) if wanted.task else _task(target)
+    if wanted.group:
+        others = [each for each in columns if name_key(each.name) != name_key(wanted.group)]
+        if target.numbers is None or len(others) == len(columns):
+            names = ", ".join(repr(each.name) for each in columns[:30])
+            raise DataError(f"A ranking needs numbers in {label!r}, and one of these columns as --group: {names}.")
+        columns = others
     usable = [column for column in columns if not column.unfit]
     if not usable:
         reasons = "".join(f" {column.name!r} {column.unfit}." for column in columns[:5])
         raise DataError(f"{layout.pattern} has no column to predict {label!r} from.{reasons} Add some to the data.")
-    key = None if layout.last_day else find_entity_key(target, task == "regression", columns)
+    key = None if layout.last_day or wanted.group else find_entity_key(target, task == "regression", columns)
     leaks = find_leaks(target, task == "regression", usable) | ({key: "names the entity"} if key else {})
     warnings = []
     if all(column.name in leaks for column in usable):
         warnings = [f"{name!r} {why}. It is kept, since nothing else is left." for name, why in leaks.items()]
     else:
         columns = [replace(column, unfit=column.unfit or leaks.get(column.name)) for column in columns]
-    return Draft(layout, task, target, positive_label, columns, warnings + _column_warnings(target, columns), key=key)
+    warnings += _column_warnings(target, columns)
+    return Draft(layout, task, target, positive_label, columns, warnings, key=key, group=wanted.group)
 
 
 def _forecast_draft(layout: Layout, label: str, horizon: int | None) -> Draft:
@@ -147,6 +160,8 @@ def _column_warnings(target: Guess, columns: list[Guess]) -> list[str]:
 
 
 def _task(label: Guess) -> tuple[str, str | None]:
+    if label.type == "tags":
+        return "multilabel", None
     counts = pc.value_counts(category_text(unmarked(label.text), [], []).drop_null()).to_pylist()
     by_rarity = [entry["values"] for entry in sorted(counts, key=lambda entry: (entry["counts"], entry["values"]))]
     sides = {is_positive(value, None) for value in by_rarity}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mlcore.cli.drafting.layout import Layout
 from mlcore.cli.drafting.series import Series
+from mlcore.config.tasks import TASKS
 from mlcore.data.columns.values import Guess
 
 _ENCODERS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "timm/resnet18.a1_in1k"}
@@ -24,6 +25,7 @@ class Draft:
     series: Series | None = None
     key: str | None = None
     """The column whose rows have to stay in one split."""
+    group: str | None = None
 
     @property
     def last_day(self) -> dt.date | None:
@@ -38,11 +40,15 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
     lines = [
         "# Drafted by `mlcore init` from a sample of the data. Check the task and each column's type.",
         f"name: {yaml_scalar(project_name(folder))}",
-        f"task: {draft.task}  # binary, multiclass, regression or forecast",
+        f"task: {draft.task}  # one of {', '.join(TASKS)}",
         f"label: {yaml_scalar(draft.label.name)}",
     ]
     if draft.positive_label is not None:
         lines.append(f"positive_label: {yaml_scalar(draft.positive_label)}  # the class whose probability is predicted")
+    if draft.group:
+        lines.append(f"group: {yaml_scalar(draft.group)}  # rows with the same value are ranked together")
+    if draft.task == "regression":
+        lines.append("# quantiles: [0.1, 0.9]  # also predict a range that holds 80% of the labels")
     lines += ["", "# number, category, text, timestamp or image. Keep only what is known when a prediction is needed."]
     lines += ["features:", *(_feature_line(each, draft.series is not None) for each in draft.columns), ""]
     lines += ["data:", *source_lines]
