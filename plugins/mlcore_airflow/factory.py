@@ -21,7 +21,6 @@ from mlcore_airflow.pipelines import PipelineSource, load_pipeline
 from mlcore_airflow.timetable import DayTimetable
 
 _TASK_DEFAULTS = {"retries": 2, "retry_delay": dt.timedelta(minutes=1)}
-_TASKS = {"binary": "Binary classifier", "multiclass": "Classifier", "regression": "Regression", "forecast": "Forecast"}
 _FEATURES_SHOWN = 50
 
 
@@ -97,7 +96,7 @@ def _worker_of(pipeline: Pipeline, stage: str) -> dict[str, Any]:
 
 
 def summarize(pipeline: Pipeline) -> str:
-    return f"{_TASKS[pipeline.task]} of {', '.join(pipeline.label)}, retrained by mlcore."[:500]
+    return f"A {pipeline.task} model of {', '.join(pipeline.label)}, retrained by mlcore."[:500]
 
 
 def describe(pipeline: Pipeline) -> str:
@@ -112,7 +111,7 @@ def describe(pipeline: Pipeline) -> str:
             "If the data has really changed, trigger the day again with **Accept the day's anomalies**.",
         ],
     }
-    lead = f"{_TASKS[pipeline.task]} of {_listed(pipeline.label)}. The **Models** page shows what is live."
+    lead = f"A {pipeline.task} model of {_listed(pipeline.label)}. The **Models** page shows what is live."
     parts = [f"### {title}\n\n" + "\n".join(f"- {line}" for line in lines) for title, lines in sections.items()]
     return "\n\n".join([lead, *parts])
 

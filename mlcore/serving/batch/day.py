@@ -78,8 +78,8 @@ def _plan_for(config: Pipeline, model: ChosenModel) -> Plan:
 
 def _unlabelled_rows(config: Pipeline, day: dt.date, look: Look) -> StoredPartition:
     """They need none of the columns that only training reads."""
-    unread = {"weight": None, "gate": Gate(), "split": Split(test_days=1), "label_inputs": config.label_inputs and {}}
-    view = config.model_copy(update=unread)
+    unread = {"gate": Gate(), "split": Split(test_days=1), "label_inputs": config.label_inputs and {}}
+    view = config.model_copy(update=unread | dict.fromkeys(["weight", "group"]))
     if config.has_days:
         return rows_on(view, day, look).partitions[0]
     if not look.planned:
