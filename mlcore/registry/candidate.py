@@ -20,7 +20,7 @@ from mlcore.storage.outputs import Output
 
 JUDGEMENT = "judgement.json"
 _SET_ASIDE = "The refitted model was set aside for the held-out one."
-_ONLY_JUDGING = {"gate", "validate"}
+_JUDGING_SETTINGS = {"gate", "validate"}
 _MOST_REREADS = 2
 """Files that are written to all the time would otherwise keep every model from going live."""
 
@@ -90,7 +90,7 @@ def _withdrawn_twins(run: Run, state: State, partitions: list[Partition], base_m
             continue
         then = Plan.read_if_present(run.workspace.home / version.run / "plan.json")
         same_files = then and same_code(then, run.plan) and then.encoders == run.plan.encoders
-        if then and same_files and set(changed_settings(then, run.plan)) <= _ONLY_JUDGING:
+        if then and same_files and set(changed_settings(then, run.plan)) <= _JUDGING_SETTINGS:
             yield version.identity
 
 

@@ -7,7 +7,7 @@ from mlcore.errors import ConfigError
 from mlcore.records.registry import Answer, LogEntry, Version
 from mlcore.registry.state import State
 
-_OF_ITS_FILES = ("model", "held_out", "trained_rows", "created", "run")
+_FILE_FIELDS = ("model", "held_out", "trained_rows", "created", "run")
 
 
 def reason_not_to_serve(state: State, version: Version, promote: bool, withheld: str | None = None) -> str | None:
@@ -51,7 +51,7 @@ def entry_for(
         has_new_files = known.model != version.model and bool(known.held_out) == bool(version.held_out)
         if not has_new_files and number not in state.removed:
             return None
-        version = known.model_copy(update={name: getattr(version, name) for name in _OF_ITS_FILES})
+        version = known.model_copy(update={name: getattr(version, name) for name in _FILE_FIELDS})
     elif known and not (goes_live or new_answer or number in state.removed) and _standing(known) == _standing(version):
         return None
     live = number if goes_live else None

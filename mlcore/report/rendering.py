@@ -1,4 +1,4 @@
-"""The templates of the report and the model card."""
+"""Renders the report and the model card. The Models page shares the settings and the filters."""
 
 import functools
 from pathlib import Path
@@ -12,15 +12,15 @@ if TYPE_CHECKING:
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    return template_environment(Path(__file__).with_name("templates")).get_template(template).render(values)
 
 
 @functools.cache
-def _environment() -> "jinja2.Environment":
+def template_environment(folder: Path) -> "jinja2.Environment":
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(folder),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         # Compiling the templates takes longer than rendering them, and an unchanged rerun waits for it.

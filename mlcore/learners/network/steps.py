@@ -80,10 +80,10 @@ class Stepper:
             self._loss = tf.Variable(
                 0.0, synchronization=tf.VariableSynchronization.ON_READ, aggregation=tf.VariableAggregation.SUM
             )
-        # AutoGraph takes a second, and only the user's own model can need it.
         self._signature = _signature(network, [None, share])
         if network.design.temperature:
             self._signature[TARGET] = tf.TensorSpec([None, share, *task_of(network.design.label).output_shape])
+        # AutoGraph takes a second, and only the user's own model can need it.
         self._run = tf.function(self._steps, input_signature=[self._signature], autograph=network.is_custom)
 
     def run(self, chunk: Arrays) -> float:

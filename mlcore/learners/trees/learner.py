@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 MOST_BLENDED_OUTPUTS = 30
 """Each class or label needs trees of its own, and a blend holds every member's outputs for the whole eval split."""
 # Of the most rounds, where no eval split can say when to stop.
-_BLIND_SHARE = 0.3
+_ROUNDS_SHARE_WITHOUT_EVAL = 0.3
 _READ_BY_TREES = {"type", "loss", "student", "seed", "early_stopping", "eval_batch_size", "hyperparameters", "refit"}
 
 
@@ -75,7 +75,7 @@ class BoosterLearner(Learner):
                 found = [round(statistics.mean(found))] * len(wanted)
             wanted = [math.ceil(each * (train.rows / before.rows)) for each in found]
         else:
-            wanted = [round(recipe.rounds * _BLIND_SHARE)] * len(wanted)
+            wanted = [round(recipe.rounds * _ROUNDS_SHARE_WITHOUT_EVAL)] * len(wanted)
         log.info("train: fitting %s on %s of %s rows", self._name, f"{len(sample.matrix):,}", f"{size.rows:,}")
         forest = boost(recipe, size, sample, stop_on, [min(each, most) for each in wanted], settings.seed)
         return vars(forest), len(forest.units)

@@ -144,7 +144,7 @@ def _deletions(outputs: list[StoredOutput], kept: Kept, abandoned_before: float)
             others = {name: entry for name, entry in output.files.items() if not name.startswith(committed)}
             if abandoned := [name for name, entry in others.items() if entry.modified < abandoned_before]:
                 deletions.append(_Deletion("abandoned attempt", output, abandoned))
-            if output.name not in kept.whole and ((bulk := _bulk(output, selected)) or output.work):
+            if output.name not in kept.whole and ((bulk := _work_files(output, selected)) or output.work):
                 deletions.append(
                     _Deletion("work files", output, bulk, [name for name in manifests if name == MANIFEST])
                 )
@@ -152,7 +152,7 @@ def _deletions(outputs: list[StoredOutput], kept: Kept, abandoned_before: float)
     return sorted(deletions, key=lambda deletion: deletion.output.name.kind == EXAMPLES)
 
 
-def _bulk(output: StoredOutput, selected: set[str]) -> list[str]:
+def _work_files(output: StoredOutput, selected: set[str]) -> list[str]:
     """The files that a warm start can do without."""
     assert output.manifest
     if output.name.kind == "transform":

@@ -16,7 +16,7 @@ from mlcore.storage.workspace import Workspace
 log = logging.getLogger(__name__)
 
 REVISION = 2
-_WHAT_IS_LEARNT = {"task", "label", "positive_label", "label_inputs", "features", "weight", "threshold", "forecast"}
+_PROBLEM_SETTINGS = {"task", "label", "positive_label", "label_inputs", "features", "weight", "threshold", "forecast"}
 
 
 def tune(run: Run) -> Output[Tuned]:
@@ -50,7 +50,7 @@ def _code_digest(run: Run) -> str | None:
 def recipe_of(config: Pipeline) -> str:
     """A digest of the settings under which a search's result holds, whichever days it saw."""
     return fingerprint(
-        config.model_dump(mode="json", include={*_WHAT_IS_LEARNT, "model", "select"}),
+        config.model_dump(mode="json", include={*_PROBLEM_SETTINGS, "model", "select"}),
         config.train.model_dump(
             mode="json", exclude={"workers", "eval_batch_size", "warm_start", "base_model", "refit"}
         ),

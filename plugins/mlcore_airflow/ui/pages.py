@@ -9,10 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from mlcore.errors import MlcoreError
-from mlcore.evaluation.wording import figure, moment
+from mlcore.report.rendering import template_environment
 from mlcore_airflow import links
 from mlcore_airflow.ui.actions import Action, actions_for
 from mlcore_airflow.ui.calendar import months_of
@@ -23,7 +21,8 @@ from mlcore_airflow.ui.overview import Overview, read_overview, read_summary
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
 _MOST_SHOWN_IN_FULL = 3
 _STORES_READ_AT_ONCE = 8
-_SCRIPT = Path(__file__).with_name("templates").joinpath("links.js").read_text(encoding="utf-8")
+_FOLDER = Path(__file__).with_name("templates")
+_SCRIPT = (_FOLDER / "links.js").read_text(encoding="utf-8")
 SCRIPT_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()}"
 
 
@@ -93,12 +92,6 @@ def _age(time: dt.datetime) -> str:
     return "less than a minute"
 
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("mlcore_airflow.ui"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters.update(age=_age, figure=figure, moment=moment)
+_TEMPLATES = template_environment(_FOLDER)
+_TEMPLATES.filters.update(age=_age)
 _TEMPLATES.globals.update(chart_of=chart_of, months_of=months_of, links=links, script=_SCRIPT)
