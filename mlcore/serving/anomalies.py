@@ -20,7 +20,7 @@ from mlcore.records.model import STAND_INS, InputProfile, InputSpec, ModelSpec
 
 log = logging.getLogger(__name__)
 
-_FEWEST_ROWS = 20
+_FEWEST_ROWS, _LARGE_BATCH = 20, 100
 _NEARLY_ALL = 0.9
 _MOST_USUAL_SHARE = 0.5
 """A column that training already had blank or unknown more often than this is never called broken for it."""
@@ -115,8 +115,9 @@ class InputCheck:
                     f"{name} is unknown to the model in {_of(unknown, present)}, and in {usual:.1%} in training. "
                     f"It holds {counts.examples[0][:80]!r}, where the model knows {next(iter(known))[:80]!r}."
                 )
-                # The rows of one new shop are a subset like any other.
-                yield text, is_new and len(counts.examples) >= np.clip(len(known) // 2, 2, _ENOUGH_NEW_VALUES)
+                # A few rows of one new shop are a subset like any other. A model learns nothing from a constant.
+                are_varied = len(counts.examples) >= np.clip(len(known) // 2, 2, _ENOUGH_NEW_VALUES)
+                yield text, is_new and (are_varied or (unknown >= _LARGE_BATCH and len(known) > 1))
         if outside := kinds["outside"]:
             low, high = profile.extremes
             text = (

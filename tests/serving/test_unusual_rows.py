@@ -115,6 +115,7 @@ def test_the_end_of_a_long_text_is_read(served):
     ("change", "message"),
     [
         ({"code": ROWS.code.astype(int)}, r"'code' is unknown .* 200 of 200 .* holds '210\d', .* knows '0210\d'"),
+        ({"code": "unset"}, "'code' is unknown .* 200 of 200"),
         ({"age": np.nan}, "'age' is blank in 200 of 200"),
         ({"note": ""}, "'note' is blank in 200 of 200"),
         ({"age": ROWS.age * 365}, "'age' lies far outside"),
@@ -133,7 +134,7 @@ def test_a_broken_column_stops_the_batch_and_nothing_is_written(trained, tmp_pat
     [
         (ROWS.assign(code=ROWS.code.astype(int)), ["predict.on_anomaly=warn"], "'code' is unknown"),
         (ROWS[:1].assign(age=np.nan, extras="|".join(map(str, range(40)))), [], "'age' is blank in 1 of 1"),
-        (ROWS.assign(code="09999"), [], "'code' is unknown"),
+        (ROWS[:60].assign(code="09999"), [], "'code' is unknown"),
         (ROWS.assign(age=ROWS.age.mask(ROWS.index % 5 == 0), note="a " * 300), [], "blank in 40 of 200"),
         (ROWS[ROWS.age > 65].assign(member=1, city="KÖLN"), [], None),
     ],
