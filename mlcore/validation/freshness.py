@@ -53,4 +53,6 @@ def _next_due(known: list[dt.date]) -> dt.date:
     longest = gaps[len(gaps) // _ONE_ODD_GAP_IN] if gaps else 1
     ahead = [known[-1] + dt.timedelta(days=count) for count in range(1, longest + 1)]
     weeks = [dt.timedelta(weeks=count) for count in range(1, _REGULAR_WEEKS + 1)]
-    return next((day for day in ahead[:7] if {day - week for week in weeks} <= set(known)), ahead[-1])
+    due = next((day for day in ahead[:7] if {day - week for week in weeks} <= set(known)), ahead[-1])
+    # The total of a week or a month is usually dated by its first day, and cannot exist before its last.
+    return due + dt.timedelta(days=longest - 1 if gaps and gaps[-1] > 1 else 0)

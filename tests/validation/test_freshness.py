@@ -12,8 +12,8 @@ RHYTHMS = {
     "daily, after an outage": ([date(number) for number in [*range(20), 40, 41]], 1),
     "business days": ([date(number) for number in range(40) if number % 7 < 5], 3),
     "business days, from a Monday": ([date(number) for number in range(36) if number % 7 < 5], 1),
-    "weekly": ([date(7 * number) for number in range(8)], 7),
-    "monthly": ([dt.date(2023, month, 1) for month in range(1, 13)], 31),
+    "weekly, on the last day of the next week": ([date(7 * number) for number in range(8)], 13),
+    "monthly, on the last day of the next month": ([dt.date(2023, month, 1) for month in range(1, 13)], 61),
 }
 
 
