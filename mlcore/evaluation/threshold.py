@@ -24,7 +24,7 @@ def threshold_for(config: Pipeline, rule: SplitRule, score: Callable[[SplitName]
     """The threshold to export. `score` gives the model's scores on a split, and is called only if they are needed."""
     if isinstance(config.threshold, float):
         return config.threshold
-    if not (config.classifies and "threshold" in task_class(config.task).settings):
+    if "threshold" not in task_class(config.task).settings:
         return DEFAULT_THRESHOLD
     scored = score("eval" if rule.has_eval else "train")
     if config.threshold is None and rule.has_eval and not _has_positives(scored):
@@ -87,14 +87,17 @@ def carried_over(threshold: float, before: np.ndarray, after: np.ndarray) -> flo
 def threshold_notes(setting: Setting, fitted: float, metrics: Mapping[str, float | None]) -> list[str]:
     """How the threshold fares on the test split, if it was fitted or finds nothing."""
     if not isinstance(setting, ThresholdTarget):
-        cure = "Set `threshold` to a number, or to a target such as {recall: 0.8}, to choose another."
+        or_target = ", or to a target such as {recall: 0.8}," * ("recall" in metrics)
+        cure = f"Set `threshold` to a number{or_target} to choose another."
+        shown = {name: metrics[name] for name in ("precision", "recall", "micro_f1") if name in metrics}
         if was_fitted(fitted, setting):
-            gives = " and ".join(f"a {name} of {figure(metrics[name])}" for name in ("precision", "recall"))
+            gives = " and ".join(f"a {name} of {figure(value)}" for name, value in shown.items())
             return [
                 f"The default threshold of 0.5 would flag no positive row, so {figure(fitted)} was fitted for the best "
                 f"F1 score. It gives {gives} on test rows. {cure}"
             ]
-        return [f"The threshold {fitted:g} flags no positive test row. {cure}"] if metrics.get("recall") == 0 else []
+        finds_none = metrics.get("recall", metrics.get("micro_f1")) == 0
+        return [f"The threshold {fitted:g} flags no positive test row. {cure}"] if finds_none else []
     metric, target = next((name, value) for name, value in setting if value is not None)
     reached = metrics[metric]
     note = f"The threshold {figure(fitted)} aims at a {metric} of {target:g}, and gives {figure(reached)} on test rows."

@@ -63,4 +63,5 @@ def _tensors(model: Fitted) -> list[TensorSpec]:
 
 
 def _scored(model: Fitted, data: Dataset) -> Scored:
-    return scored_by(model.predictor, data.label, data.batches(model.learner.setup.config.train.eval_batch_size))
+    scored = scored_by(model.predictor, data.label, data.batches(model.learner.setup.config.train.eval_batch_size))
+    return scored.task.thresholded(scored)

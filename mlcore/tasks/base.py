@@ -220,6 +220,10 @@ class Task(ABC):
     def condensed(self, scored: Scored) -> Scored:
         return scored
 
+    def thresholded(self, scored: Scored) -> Scored:
+        """As a binary task's scores, with a row for each choice that `threshold` makes."""
+        return scored
+
     def for_user_metric(self, scored: Scored) -> tuple[np.ndarray, np.ndarray]:
         """The targets and the predictions that a metric of the user's own gets."""
         return scored.targets, scored.outputs

@@ -198,6 +198,11 @@ class Multilabel(Task):
         outputs = np.broadcast_to(self.label.shares, scored.outputs.shape)
         return "a constant prediction", replace(scored, outputs=outputs, extra={})
 
+    def thresholded(self, scored: Scored) -> Scored:
+        label, chances = self.label.model_copy(update={"task": "binary"}), scored.outputs.ravel()
+        outputs, weights = np.stack([1 - chances, chances], axis=1), scored.row_weights.repeat(self.units)
+        return Scored(label, scored.targets[:, :-1].ravel(), outputs, weights)
+
     def for_user_metric(self, scored: Scored) -> tuple[np.ndarray, np.ndarray]:
         return scored.targets[:, :-1], scored.outputs
 

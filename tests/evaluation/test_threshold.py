@@ -9,6 +9,7 @@ from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.threshold import threshold_for, threshold_notes, was_fitted
 from mlcore.records.data import SplitRule
 from tests.scores import binary
+from tests.tasks.test_multilabel import tagged
 
 CHANCES = np.random.default_rng(0).beta(1, 12, 4000).clip(0, 0.4)
 RARE = binary((np.random.default_rng(1).random(4000) < CHANCES).astype(int), CHANCES)
@@ -27,6 +28,15 @@ def test_where_a_half_would_flag_nothing_the_threshold_with_the_best_f1_is_fitte
     assert was_fitted(threshold, None)
     (note,) = threshold_notes(None, threshold, compute_metrics(replace(RARE, threshold=threshold)))
     assert "would flag no positive row" in note and "`threshold`" in note
+
+
+def test_tags_that_never_reach_a_half_get_the_threshold_with_the_best_micro_f1():
+    scored = replace(scored := tagged(300, 4), outputs=scored.outputs / 4)
+    threshold = chosen({"eval": scored.task.thresholded(scored)}, task="multilabel")
+    metrics = {each: compute_metrics(replace(scored, threshold=each)) for each in np.unique(scored.outputs)[::5]}
+    found = compute_metrics(replace(scored, threshold=threshold))
+    assert found["micro_f1"] >= max(each["micro_f1"] for each in metrics.values()) - 1e-9
+    assert "It gives a micro_f1 of" in threshold_notes(None, threshold, found)[0]
 
 
 @pytest.mark.parametrize("others", [{}, {"eval": binary([0, 0], [0.1, 0.2])}])
