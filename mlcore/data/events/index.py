@@ -22,6 +22,7 @@ from mlcore.data.events.needs import REVISION, Grouping, Span, groupings_of
 from mlcore.data.events.windows import Timeline
 from mlcore.data.hashing import mixed
 from mlcore.data.ingest.pieces import read_shards
+from mlcore.data.ingest.wild_labels import obviously_wild
 from mlcore.records.base import Record
 from mlcore.records.data import ParsedPartition
 from mlcore.storage import Location
@@ -45,6 +46,8 @@ class IndexSettings(Record):
     """Whether the key's columns are kept as they are written, for the rows of `data.each`."""
     positive_of: dict[str, str | None] = {}
     """The positive class of a binary label among the values, which becomes 1."""
+    screened: list[str] = []
+    """The numeric labels among the values. One that is wild among those of its day counts as missing."""
 
 
 class Index(Record):
@@ -87,6 +90,7 @@ def settings_for_log(config: Pipeline, log: str, *, is_built: bool = False) -> l
     listed = config.data.each and Grouping.of(config.data.each)
     labels = {config.label[0]: config.positive_label} if log == OWN_ROWS and has_two_classes(config) else {}
     zone = config.schedule.timezone
+    is_screened = log == OWN_ROWS and not (config.classifies or config.outcome or config.split.keep_wild_labels)
     return [
         IndexSettings(
             by=each.by,
@@ -94,6 +98,7 @@ def settings_for_log(config: Pipeline, log: str, *, is_built: bool = False) -> l
             values=[name for name in values if name not in lacking],
             keeps_text=each == listed,
             positive_of=labels,
+            screened=[name for name in values if is_screened and name in config.label],
         )
         for each, values in groupings_of(config).items()
         if each.log == log
@@ -145,6 +150,13 @@ def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str
 def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder: Location) -> Index:
     keys, times = keys_of(table, settings.by), moments_of(table)
     values = {VALUE + name: _numbers(table[name].combine_chunks(), name, settings) for name in settings.values}
+    days = local_days(times, settings.timezone).astype(np.int32)
+    by_day = np.argsort(days, kind="stable")
+    numbers, starts, counts = np.unique(days[by_day], return_index=True, return_counts=True)
+    for labels in (values[VALUE + name] for name in settings.screened):
+        for rows in np.split(by_day, starts[1:]):
+            if wild := obviously_wild(labels[rows]):
+                labels[rows[wild.covers(labels[rows])]] = np.nan
     texts = {TEXT + name: table[name] for name in settings.by if settings.keeps_text}
     places = np.arange(len(keys), dtype=np.int32)
     in_order = pa.table({KEY: keys, TIME: times, PLACE: places, **values, **texts}).take(np.lexsort((times, keys)))
@@ -155,9 +167,6 @@ def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder
     hashes = keys
     for column in (times, *values.values()):
         hashes = mixed(hashes + column.view(np.uint64))
-    days = local_days(times, settings.timezone).astype(np.int32)
-    by_day = np.argsort(days, kind="stable")
-    numbers, starts, counts = np.unique(days[by_day], return_index=True, return_counts=True)
     sums = np.add.reduceat(np.where(keys == BLANK, np.uint64(0), hashes)[by_day], starts)
     dates = numbers.astype("datetime64[D]").tolist()
     return Index(

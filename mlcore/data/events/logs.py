@@ -109,6 +109,7 @@ def open_log(
     empty = empty_days(since_start, Span(known.first, min(known.last, relied_on.last)), settings.may_be_empty)
     if missing := sorted({*absent, *empty}):
         raise _missing(name, missing)
+    _require_no_copies(name, shards, folders, relied_on)
     log = Log(name, known, shards, stored, _notes(name, needed, arrived[0], late))
     if known.last < due:
         raise MissingDataError(f"The rows need the events of {due}. {log.notes[-1]}")
@@ -127,6 +128,24 @@ def _events_by_day(
     for days in folders.values() or [each.reading.parsed.days for each in stored]:
         counts.update(days)
     return folders, counts
+
+
+def _require_no_copies(
+    name: str, shards: list[IndexedShard], folders: Mapping[dt.date, Counter[dt.date]], days: Span
+) -> None:
+    """As where each night's export holds the last week, or a file was delivered again. One equal event is no proof."""
+    digests = Counter[tuple[dt.date, dt.date]]()
+    for shard in shards:
+        for day, digest in next(iter(shard.indexes.values())).digests.items():
+            if shard.date and days.holds(day) and folders[shard.date][day] > 1:
+                digests[shard.date, day] += digest
+    first: dict[int, dt.date] = {}
+    for (folder, day), digest in sorted((+digests).items()):
+        if (earlier := first.setdefault(digest % 2**64, folder)) != folder:
+            raise DataError(
+                f"In {title_of(name)}, the files of {earlier} and of {folder} both hold the events of {day}, which "
+                "would count twice. Remove the repeats, or name one file that holds each event once."
+            )
 
 
 def unreadable(partition: StoredPartition, max_bad_rows: int) -> str | None:

@@ -79,6 +79,24 @@ def test_a_broken_day_of_events_stops_every_run_that_spans_it_until_it_is_accept
     assert validated(config).partitions[-1].date == day(13)
 
 
+def test_exports_that_repeat_the_day_before_stop_the_run(tmp_path):
+    for date in map(day, range(16)):
+        write_csv(tmp_path / f"orders/{date}.csv", [each for each in EVENTS if date - DAY <= each["at"].date() <= date])
+    with pytest.raises(DataError, match=f"files of {day(1)} and of {day(2)} both hold the events of {day(1)}"):
+        validated(pipeline(tmp_path))
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_wild_label_is_left_out_of_the_history_of_the_label(tmp_path, keeps):
+    rows = [each | {"customer": "c1", "amount": 1 + place % 37} for place, each in enumerate(EVENTS[:120])]
+    rows[50]["amount"] = -9999999
+    write_days(tmp_path / "orders", rows)
+    features = {"least": {"type": "history", "by": "customer", "of": "amount", "take": "min", "over": "2d"}}
+    settings = {"task": "regression", "label": "amount", "data": ORDERS, "split": {"keep_wild_labels": keeps}}
+    config = pipeline(tmp_path, events=None, outcome=None, features=features, **settings)
+    assert {row["least_min_2d"] for row in rows_of(config, day(2))} == {-9999999 if keeps else 1}
+
+
 def test_an_unreadable_event_names_the_logs_own_setting(tmp_path):
     config = written(tmp_path, [*EVENTS, EVENTS[200] | {"amount": "lots"}], False)
     with pytest.raises(DataError, match=r"'lots'.*`events.orders.max_bad_rows`"):
