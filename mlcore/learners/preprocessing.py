@@ -132,7 +132,7 @@ class BinningPreprocessor(Preprocessor):
         return "bins"
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
-        from mlcore.data.columns.number.bins import Bins
+        from mlcore.data.columns.number.tensors import Bins
         from mlcore.features.transform.encoders import TableEncoder
 
         encoder = super().encoder(run, rule)
@@ -153,7 +153,7 @@ class StudentPreprocessor(Preprocessor):
         return (self._teacher.key(run), "ngrams") if has_text else self._teacher.key(run)
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
-        from mlcore.data.columns.text.ngrams import Ngrams
+        from mlcore.data.columns.text.tensors import Ngrams
         from mlcore.features.transform.encoders import TableEncoder
 
         encoder = self._teacher.encoder(run, rule)

@@ -26,6 +26,8 @@ class Vocabulary(Encoding):
 
     stem: ClassVar[str]
     """Of the name."""
+    kind: ClassVar[str]
+    """Of its tensors. Single ids lie side by side in one. Otherwise each feature has its own."""
     min_count: ClassVar[int]
     max_size: ClassVar[int]
     """The defaults of these two options."""
@@ -55,20 +57,21 @@ class Vocabulary(Encoding):
         """The values in the lines of the user's vocabulary file."""
         return lines
 
-    def described(
-        self, name: str, kind: str, features: Sequence[str], sample: Mapping[str, np.ndarray], graph: Location
-    ) -> TensorSpec:
-        reserved = self.buckets * len(features)
-        return TensorSpec(
-            name=name,
-            kind=kind,
-            shape=sample[name].shape[1:],
-            features=features,
-            vocabulary=self.name,
-            size=reserved + len(read_vocabulary(graph, self.name)),
-            reserved=reserved,
-            buckets=self.buckets,
-        )
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
+        apart = {f"{self.name}_{index}": [name] for index, name in enumerate(self.features)}
+        tensors = {self.name: list(self.features)} if self.kind == "id" else apart
+        reserved = self.buckets * len(self.features) // len(tensors)
+        size = reserved + len(read_vocabulary(graph, self.name))
+        shared = {
+            "kind": self.kind,
+            "vocabulary": self.name,
+            "size": size,
+            "reserved": reserved,
+            "buckets": self.buckets,
+        }
+        return [
+            TensorSpec(name=name, shape=sample[name].shape[1:], features=tensors[name], **shared) for name in tensors
+        ]
 
     def ids(self, columns: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Only a batch's distinct values are spelled, counted and looked up."""

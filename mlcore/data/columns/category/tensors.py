@@ -1,9 +1,7 @@
 """Categories as ids, each with an embedding."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 from mlcore.data.columns.category.spellings import LINE_ESCAPES
 from mlcore.data.columns.declared import TRUTH_VALUES, WHOLE_NUMBER
@@ -11,7 +9,6 @@ from mlcore.data.columns.tensors import ColumnTensors, Tensors, blanked
 from mlcore.data.columns.vocabulary import Vocabulary
 from mlcore.environment import heavy_imports
 from mlcore.records.model import Spelling, TensorSpec
-from mlcore.storage import Location
 
 with heavy_imports():
     import tensorflow as tf
@@ -20,15 +17,12 @@ with heavy_imports():
 class Categories(Vocabulary):
     """One tensor of [batch, ..., features]. Each feature has entries and unknown ids of its own."""
 
-    stem, min_count, max_size = "categories", 5, 10_000
+    stem, kind, min_count, max_size = "categories", "id", 5, 10_000
 
     def outputs(self, inputs: Tensors) -> dict[str, tf.Tensor]:
         columns = [inputs[name] for name in self.features]
         ids = self.ids([tf.reshape(column, [-1]) for column in columns])
         return {self.name: tf.reshape(tf.stack(ids, axis=-1), [-1, *columns[0].shape[1:], len(columns)])}
-
-    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
-        return [self.described(self.name, "id", list(self.features), sample, graph)]
 
     def spelled(self, values: tf.Tensor) -> tf.Tensor:
         return _rewritten(values, LINE_ESCAPES)

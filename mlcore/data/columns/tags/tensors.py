@@ -1,6 +1,6 @@
 """Tags as sets of ids. A request pads its lists with empty strings, and the graph takes each as lines of one text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from mlcore.data.columns.category.tensors import Categories, CategoryTensors
 from mlcore.data.columns.tensors import Tensors
 from mlcore.environment import heavy_imports
 from mlcore.records.model import Spelling, TensorSpec
-from mlcore.storage import Location
 
 with heavy_imports():
     import tensorflow as tf
@@ -21,7 +20,7 @@ with heavy_imports():
 class Tags(Categories):
     """For each feature, a tensor of [batch, max_tokens]. They share their entries, which lets two be compared."""
 
-    stem = "tags"
+    stem = kind = "tags"
 
     def outputs(self, inputs: Tensors) -> dict[str, tf.Tensor]:
         columns = [inputs[name] for name in self.features]
@@ -29,10 +28,6 @@ class Tags(Categories):
         (ids,) = self.ids([tags.values])
         sets = _as_sets(tags.indices[:, 0], ids, tags.dense_shape[0], self.options.max_tokens or MAX_TAGS)
         return {f"{self.name}_{index}": each for index, each in enumerate(tf.split(sets, len(columns)))}
-
-    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
-        features = enumerate(self.features)
-        return [self.described(f"{self.name}_{index}", "tags", [name], sample, graph) for index, name in features]
 
 
 class TagTensors(CategoryTensors):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlcore.config.features import MAX_TOKENS
-from mlcore.data.columns.tensors import ColumnTensors, Tensors
+from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors
 from mlcore.data.columns.text.values import LONE_TOKENS
 from mlcore.data.columns.vocabulary import Vocabulary
 from mlcore.environment import heavy_imports
@@ -21,12 +21,16 @@ with heavy_imports():
 _SEPARATORS = r"[^\p{L}\p{M}\p{N}\p{S}?!]+"
 _ACCENTS = r"[\x{0300}-\x{036F}\x{FE0F}]"
 _FOLDED_BLOCKS = (range(0xC0, 0x250), range(0x370, 0x400), range(0x1E00, 0x2000), range(0xFF01, 0xFF5F))
+_NGRAM_LENGTH = 4
+_NGRAM_CHARACTERS = 256
+_NGRAM_BUCKETS = 8192
+_BASE, _MODULUS = 1_000_003, 2**31 - 1
 
 
 class Tokens(Vocabulary):
     """For each text, a tensor of [batch, max_tokens]. They share their entries, which lets two be compared."""
 
-    stem, min_count, max_size = "text", 1, 20_000
+    stem, kind, min_count, max_size = "text", "tokens", 1, 20_000
 
     def outputs(self, inputs: Tensors) -> dict[str, tf.Tensor]:
         most = self.options.max_tokens or MAX_TOKENS
@@ -38,10 +42,6 @@ class Tokens(Vocabulary):
         shares = tf.split(ids, tf.stack([tf.shape(each)[0] for each in places]), num=len(places))
         padded = [tf.scatter_nd(place, share + 1, shape) - 1 for place, share in zip(places, shares, strict=True)]
         return {f"{self.name}_{index}": tf.reshape(each, [-1, most]) for index, each in enumerate(padded)}
-
-    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
-        texts = enumerate(self.features)
-        return [self.described(f"{self.name}_{index}", "tokens", [name], sample, graph) for index, name in texts]
 
     def listed(self, lines: tf.Tensor) -> tf.Tensor:
         return tokens_of(lines).values
@@ -76,3 +76,32 @@ def _folding() -> tuple[list[int], list[int]]:
         if len(base) == 1 and ord(base[0]) != point:
             pairs.append((point, ord(base[0])))
     return [point for point, _ in pairs], [base for _, base in pairs]
+
+
+class Ngrams(Encoding):
+    """Hashed runs of characters, which give a student the word forms and neighbours that its teacher reads.
+
+    For each text, a tensor of [batch, characters]. Training hides some by the id 0.
+    """
+
+    def outputs(self, inputs: Tensors) -> dict[str, tf.Tensor]:
+        return {f"ngrams_{index}": _ngram_ids(inputs[name]) for index, name in enumerate(self.features)}
+
+    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
+        shared = {"kind": "tokens", "shape": [_NGRAM_CHARACTERS], "vocabulary": "ngrams", "size": _NGRAM_BUCKETS + 1}
+        return [
+            TensorSpec(name=f"ngrams_{index}", features=[name], for_student=True, **shared)
+            for index, name in enumerate(self.features)
+        ]
+
+
+def _ngram_ids(texts: tf.Tensor) -> tf.Tensor:
+    tokens = tokens_of(texts)
+    words = tf.strings.unsorted_segment_join(tokens.values, tokens.indices[:, 0], tokens.dense_shape[0], " ")
+    points = tf.raw_ops.UnicodeDecode(input=" " + words + " ", input_encoding="UTF-8")
+    rows = tf.RaggedTensor.from_row_splits(points.char_values, points.row_splits, validate=False)
+    codes = tf.cast(rows.to_tensor(shape=[None, _NGRAM_CHARACTERS + _NGRAM_LENGTH - 1]), tf.int64)
+    hashes = tf.zeros_like(codes[:, :_NGRAM_CHARACTERS])
+    for start in range(_NGRAM_LENGTH):
+        hashes = (hashes + codes[:, start : start + _NGRAM_CHARACTERS]) * _BASE % _MODULUS
+    return tf.where(codes[:, _NGRAM_LENGTH - 1 :] > 0, hashes % _NGRAM_BUCKETS + 1, -1)
