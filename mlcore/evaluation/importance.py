@@ -18,7 +18,7 @@ from mlcore.evaluation.merging import random_keys
 from mlcore.evaluation.metric_names import direction_of
 from mlcore.evaluation.metrics import metric_value
 from mlcore.evaluation.scoring import Scorable, score_table
-from mlcore.records.importance import Importance
+from mlcore.records.evaluation import Importance
 
 USUAL_ROWS = 4000
 _FIRST_ROWS = 250

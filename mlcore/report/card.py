@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from mlcore.records.evaluation import Evaluation
-from mlcore.records.importance import IMPORTANCE_FILE, Importance
+from mlcore.records.evaluation import IMPORTANCE_FILE, Evaluation, Importance
 from mlcore.records.monitoring import SliceScore
 from mlcore.records.registry import Version
 from mlcore.records.report import CardFacts

@@ -1,8 +1,7 @@
 """Gathers whatever a run has produced, and writes it as one HTML file."""
 
 from mlcore.records.data import last_day_of
-from mlcore.records.evaluation import CURVES_FILE, Curves, Evaluation
-from mlcore.records.importance import IMPORTANCE_FILE, Importance
+from mlcore.records.evaluation import CURVES_FILE, IMPORTANCE_FILE, Curves, Evaluation, Importance
 from mlcore.records.report import Plots
 from mlcore.records.run import RunResult
 from mlcore.records.training import Exported, Refitted, Selected, Trained, Transformed

@@ -28,8 +28,7 @@ from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.pipeline.stages.plan import draft_plan
 from mlcore.records.base import Record
 from mlcore.records.data import SPLITS, ParsedPartition
-from mlcore.records.evaluation import Evaluation
-from mlcore.records.importance import IMPORTANCE_FILE, Importance
+from mlcore.records.evaluation import IMPORTANCE_FILE, Evaluation, Importance
 from mlcore.records.registry import Version
 from mlcore.registry.log import Registry
 from mlcore.registry.targets.serving_folder import held_out_model, model_location

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from mlcore.config.gate import ThresholdTarget
 from mlcore.evaluation.metric_names import gate_metric
 from mlcore.evaluation.wording import figure
-from mlcore.records.evaluation import CURVES_FILE, DIGESTS_FILE, Evaluation
-from mlcore.records.importance import IMPORTANCE_FILE
+from mlcore.records.evaluation import CURVES_FILE, DIGESTS_FILE, IMPORTANCE_FILE, Evaluation
 from mlcore.records.registry import Version
 from mlcore.records.training import Exported
 from mlcore.records.validation import Validated

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import mlcore
 from mlcore.cli.app import app
-from mlcore.records.importance import IMPORTANCE_FILE
+from mlcore.records.evaluation import IMPORTANCE_FILE
 from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, sales, write_project
 
 ODD = "<b>noise</b>"
