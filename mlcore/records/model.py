@@ -1,7 +1,7 @@
-"""What a model takes and what it predicts."""
+"""What a model takes, what it predicts, and how its network is built."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from mlcore.config.data import Csv
 from mlcore.config.features import FeatureType
@@ -14,6 +14,7 @@ SPEC_FILE = "assets.extra/mlcore_spec.json"
 SETTINGS_FILE = "assets.extra/mlcore_settings.json"
 STAND_INS = 32
 ValueType = Literal["INT", "FLOAT", "BYTES"]
+LABEL = "__label"
 
 
 class InputProfile(Record):
@@ -168,3 +169,44 @@ class ModelSpec(Record):
     output: str | None = None
     """Set for a model that the user's `run_fn` saved: the output that holds its prediction."""
     call: UserCall | None = None
+
+
+class Defaults(Record):
+    """A family's values for the settings that the pipeline file leaves out."""
+
+    hidden_units: list[int]
+    dropout: float
+    learning_rate: float
+    steps: int = 3000
+    """About how many steps a training needs, however few the rows."""
+    min_batch_size: int = 32
+    max_batch_size: int = 512
+
+
+class Scaling(Record):
+    mean: list[float]
+    scale: list[float]
+
+
+class Design(Record):
+    """Everything that is needed to build a network again."""
+
+    type: str
+    tensors: list[TensorSpec]
+    label: LabelSpec
+    hidden_units: list[int]
+    dropout: float
+    embedding_sizes: dict[str, int]
+    """By vocabulary."""
+    members: int = 1
+    """Networks side by side, whose outputs are averaged."""
+    temperature: float = 0.0
+    """Set for a student, whose targets are its teacher's outputs. Probabilities are softened by it."""
+    hyperparameters: dict[str, Any] = {}
+    code: str | None = None
+    """For a custom model, the digest of its module."""
+    forecast: Windowing | None = None
+    examples: int = 1
+    """In the training split."""
+    scaling: dict[str, Scaling] = {}
+    """The scaling that the weights expect of each tensor, and of LABEL. After a warm start it is the base model's."""

@@ -6,8 +6,7 @@ from typing import Any
 from mlcore.records.analysis import AnalysisChoice
 from mlcore.records.base import Record
 from mlcore.records.data import SplitName, SplitRule, TrainedRows
-from mlcore.records.design import Design
-from mlcore.records.model import InputSpec, LabelSpec, ModelSpec, TensorSpec
+from mlcore.records.model import Design, InputSpec, LabelSpec, ModelSpec, TensorSpec
 
 SAVED_BY_RUN_FN = "model"
 """The folder of the train stage's output that holds what a `run_fn` saved."""

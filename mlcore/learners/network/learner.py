@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlcore.learners.base import Fitted, Init, Learner, Work
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.recipe import design_of, schedule_of
-from mlcore.records.design import Design
+from mlcore.records.model import Design
 from mlcore.records.training import Trained
 
 if TYPE_CHECKING:

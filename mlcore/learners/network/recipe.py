@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mlcore.config import Pipeline
 from mlcore.config.model_types import BINNED
 from mlcore.records.base import Record
-from mlcore.records.design import LABEL, Defaults, Design, Scaling
+from mlcore.records.model import LABEL, Defaults, Design, Scaling
 from mlcore.records.training import Transformed
 from mlcore.runs.usercode import UserCode
 

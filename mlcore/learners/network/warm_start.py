@@ -20,7 +20,7 @@ from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.recipe import Schedule, refit_schedule, schedule_of
 from mlcore.records.data import SplitRule
-from mlcore.records.design import Design, Scaling
+from mlcore.records.model import Design, Scaling
 from mlcore.records.training import ExampleFile
 from mlcore.storage import Location
 

@@ -12,8 +12,7 @@ from mlcore.learners.network.learner import NetworkLearner
 from mlcore.learners.network.recipe import design_of, schedule_of
 from mlcore.learners.preprocessing import StudentPreprocessor
 from mlcore.learners.setup import Setup
-from mlcore.records.design import Defaults
-from mlcore.records.model import LabelSpec
+from mlcore.records.model import Defaults, LabelSpec
 from mlcore.records.training import TEACHER_CHECKPOINTS, Search, Teacher, Trained
 from mlcore.storage import Location
 from mlcore.tasks import task_of

@@ -18,7 +18,7 @@ from mlcore.environment import heavy_imports
 from mlcore.features.transform.files import WEIGHT, write_examples
 from mlcore.learners.base import Fitted
 from mlcore.learners.dataset import Arrays, Dataset
-from mlcore.records.design import Design
+from mlcore.records.model import Design
 from mlcore.records.training import ExampleFile
 from mlcore.storage import Location
 from mlcore.tasks import task_of

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from mlcore.config import Pipeline
 from mlcore.config.model_types import ANCHORED, BINNED
-from mlcore.records.design import Defaults, Design
+from mlcore.records.model import Defaults, Design
 from mlcore.tasks import task_class
 
 if TYPE_CHECKING:

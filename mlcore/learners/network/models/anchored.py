@@ -8,7 +8,7 @@ from mlcore.environment import heavy_imports
 from mlcore.features.transform.anchors import ANCHORS, SIZE, SUMMARY
 from mlcore.learners.network.models.forecast import by_reach, joined, seasonal
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
-from mlcore.records.design import Defaults, Design
+from mlcore.records.model import Defaults, Design
 from mlcore.tasks.forecast import Forecast
 
 with heavy_imports():

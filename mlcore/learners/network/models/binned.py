@@ -10,7 +10,7 @@ from mlcore.environment import heavy_imports
 from mlcore.learners.network.models import tabular
 from mlcore.learners.network.models.heads import Head, MembersHead
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
-from mlcore.records.design import Defaults, Design
+from mlcore.records.model import Defaults, Design
 from mlcore.tasks import task_of
 
 with heavy_imports():

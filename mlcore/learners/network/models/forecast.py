@@ -10,7 +10,7 @@ from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
 from mlcore.records.data import Windowing
-from mlcore.records.design import Defaults, Design
+from mlcore.records.model import Defaults, Design
 from mlcore.tasks import Task, task_of
 
 with heavy_imports():

@@ -11,9 +11,8 @@ from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import tensors_of
 from mlcore.environment import heavy_imports
 from mlcore.features.pretrained.encoders import new_encoder
-from mlcore.records.design import Design
 from mlcore.records.encoders import EncoderSpec
-from mlcore.records.model import TensorSpec
+from mlcore.records.model import Design, TensorSpec
 from mlcore.tasks import task_of
 
 with heavy_imports():

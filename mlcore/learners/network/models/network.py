@@ -10,8 +10,7 @@ from mlcore.errors import UserCodeError
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.heads import StudentHead
 from mlcore.learners.network.models.inputs import ModelInputs, TunedEncoder, embedding_name
-from mlcore.records.design import Design
-from mlcore.records.model import TensorSpec
+from mlcore.records.model import Design, TensorSpec
 from mlcore.runs.usercode import UserCode, blame
 from mlcore.tasks import task_of
 

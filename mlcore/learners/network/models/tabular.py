@@ -4,7 +4,7 @@ from mlcore.config import Pipeline
 from mlcore.environment import heavy_imports
 from mlcore.learners.network.models.heads import Head
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
-from mlcore.records.design import LABEL, Defaults, Design
+from mlcore.records.model import LABEL, Defaults, Design
 from mlcore.tasks import task_of
 
 with heavy_imports():
