@@ -1,12 +1,12 @@
-"""What is recorded from the transformed rows to the export."""
+"""What is recorded from the transform's analysis to the export."""
 
 import datetime as dt
 from typing import Any
 
-from mlcore.records.analysis import AnalysisChoice
 from mlcore.records.base import Record
 from mlcore.records.data import SplitName, SplitRule, TrainedRows
 from mlcore.records.model import Design, InputSpec, LabelSpec, ModelSpec, TensorSpec
+from mlcore.records.registry import Source
 
 SAVED_BY_RUN_FN = "model"
 """The folder of the train stage's output that holds what a `run_fn` saved."""
@@ -14,6 +14,60 @@ SAVED_BY_RUN_FN = "model"
 
 EXAMPLES = "examples"
 """The kind of output that holds one partition's examples."""
+
+
+class Moments(Record):
+    """Of the values that are present in each of a feature's numbers."""
+
+    count: list[float]
+    mean: list[float]
+    variance: list[float]
+
+
+class Lookups(Record):
+    """How one feature's values fared in the vocabulary."""
+
+    total: int
+    unknown: int
+    tokens: bool = False
+
+    @property
+    def unknown_share(self) -> float:
+        return self.unknown / max(self.total, 1)
+
+
+class Summary(Record):
+    """Of some examples, by feature."""
+
+    numbers: dict[str, Moments] = {}
+    lookups: dict[str, Lookups] = {}
+    classes: list[str] = []
+
+
+class Analysis(Record):
+    """Of tf.Transform, with what a later run needs to tell whether it still fits."""
+
+    origin: str
+    """The key of the transform output that made it."""
+    id: str
+    """Differs between attempts, so that examples are never used with another graph than the one that made them."""
+    date: dt.date
+    recipe: str
+    """A digest of the settings."""
+    libraries: str
+    sources: list[Source]
+    partitions: dict[str, dt.date]
+    """The files that it read, and the keys that they were parsed under."""
+    last_day: dt.date
+    """Of the rows that it read."""
+    summary: Summary
+
+
+class AnalysisChoice(Record):
+    analysis: Analysis
+    offered: str | None
+    """`Plan.analysis`. It was kept if it is the origin of `analysis`."""
+    reason: str
 
 
 class ExampleFile(Record):

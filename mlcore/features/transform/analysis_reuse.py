@@ -14,9 +14,8 @@ from mlcore.features.transform.encoders import Encoder
 from mlcore.features.transform.parts import FittedGraph
 from mlcore.features.transform.summaries import merged
 from mlcore.features.transform.transforming import Examples, analysed, require_examples, transform_splits
-from mlcore.records.analysis import Analysis, AnalysisChoice, Lookups, Moments, Summary
 from mlcore.records.registry import Source
-from mlcore.records.training import Transformed
+from mlcore.records.training import Analysis, AnalysisChoice, Lookups, Moments, Summary, Transformed
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint

@@ -26,11 +26,10 @@ from mlcore.features.transform.files import WEIGHT, write_examples
 from mlcore.features.transform.graph import load_graph, with_derived_label
 from mlcore.features.transform.input_profiles import InputTally, tally_inputs
 from mlcore.features.transform.summaries import summary_of
-from mlcore.records.analysis import Summary
 from mlcore.records.base import Record
 from mlcore.records.data import ParsedPartition, SplitName
 from mlcore.records.model import TensorSpec
-from mlcore.records.training import EXAMPLES, ExampleFile, Transformed
+from mlcore.records.training import EXAMPLES, ExampleFile, Summary, Transformed
 from mlcore.storage import Location, locate
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output

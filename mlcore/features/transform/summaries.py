@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.data.ingest.pieces import flat_values
-from mlcore.records.analysis import Lookups, Moments, Summary
 from mlcore.records.model import InputSpec, TensorSpec
+from mlcore.records.training import Lookups, Moments, Summary
 
 
 def summary_of(

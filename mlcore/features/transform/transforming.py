@@ -11,10 +11,9 @@ from mlcore.features.transform.encoders import Encoder
 from mlcore.features.transform.input_profiles import with_profiles
 from mlcore.features.transform.parts import FittedGraph, Part, PieceReport, parts_of, transform_parts
 from mlcore.features.transform.window_counts import take_census
-from mlcore.records.analysis import AnalysisChoice, Summary
 from mlcore.records.data import SPLITS, SplitName, SplitRule
 from mlcore.records.model import TensorSpec
-from mlcore.records.training import Transformed
+from mlcore.records.training import AnalysisChoice, Summary, Transformed
 from mlcore.storage import Location, locate
 from mlcore.tasks import task_class, task_of
 

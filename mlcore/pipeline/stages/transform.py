@@ -7,8 +7,7 @@ from mlcore.data.columns.declared import columns_of
 from mlcore.errors import ConfigError
 from mlcore.learners import learner_of
 from mlcore.learners.preprocessing import REVISION
-from mlcore.records.analysis import Analysis, AnalysisChoice
-from mlcore.records.training import Transformed
+from mlcore.records.training import Analysis, AnalysisChoice, Transformed
 from mlcore.records.validation import Validated
 from mlcore.registry.lineage import CurrentData
 from mlcore.registry.state import State

@@ -6,8 +6,8 @@ import pytest
 
 from mlcore.features.transform.analysis_reuse import why_outgrown, why_unusable
 from mlcore.features.transform.summaries import merged, summary_of
-from mlcore.records.analysis import Analysis, Lookups, Moments, Summary
 from mlcore.records.model import InputSpec
+from mlcore.records.training import Analysis, Lookups, Moments, Summary
 
 
 def day(mean=50.0, spread=10.0, unknown=0, words=0, classes=("0", "1")):
