@@ -15,7 +15,7 @@ from mlcore.config.history import OWN_ROWS
 from mlcore.data.events import index, passes
 from mlcore.data.events.index import IndexedShard, KeyRange, on_beam, paths_in
 from mlcore.data.events.logs import Log, title_of
-from mlcore.data.events.needs import DAY, REVISION, Grouping, Span, days_read, definition_of, groupings_of
+from mlcore.data.events.needs import DAY, REVISION, KeyedLog, Span, days_read, definition_of, groupings_of
 from mlcore.data.events.passes import DayTask, KeyTask
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import ProfileSettings
@@ -88,11 +88,11 @@ class RowBuilder:
 
     def _entities(self, days: list[dt.date], work: str) -> list[IndexedShard]:
         assert self.config.data.each
-        tasks = self._divided(Grouping.of(self.config.data.each), Span(days[0], days[-1]), 0, f"{work}/each")
+        tasks = self._divided(KeyedLog.of(self.config.data.each), Span(days[0], days[-1]), 0, f"{work}/each")
         listed = on_beam(self.config, functools.partial(passes.list_entities, self.config, days), tasks)
         return [shard for shards in listed for shard in shards]
 
-    def _divided(self, grouping: Grouping, times: Span, rows: int, work: str) -> list[KeyTask]:
+    def _divided(self, grouping: KeyedLog, times: Span, rows: int, work: str) -> list[KeyTask]:
         events, days = self.logs[grouping.log], self._days_read(times)[grouping.log]
         paths = paths_in(events.shards, grouping.by, days)
         parts = KeyRange.parts(math.ceil((events.events_in(days) + rows + 1) / TASK_EVENTS))
@@ -135,7 +135,7 @@ class RowBuilder:
     def _days_read(self, times: Span) -> dict[str, Span]:
         return days_read(self.config, times, labelled=True)
 
-    def _check_keys(self, grouping: Grouping, shards: list[IndexedShard], times: Span, *totals: int) -> None:
+    def _check_keys(self, grouping: KeyedLog, shards: list[IndexedShard], times: Span, *totals: int) -> None:
         """Few rows may have events, and few events may be of these rows, but not both."""
         rows, rows_found, events, events_found = totals
         source = self.logs[grouping.log]

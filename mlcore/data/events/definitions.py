@@ -12,8 +12,8 @@ from mlcore.config.events import Outcome, is_of_label, label_lag_days
 from mlcore.config.history import History
 from mlcore.data.columns.timestamp.clock import day_starts, local_days, moved
 from mlcore.data.events.index import BLANK
-from mlcore.data.events.needs import DAY, Grouping, Span
-from mlcore.data.events.windows import Slices, Timeline
+from mlcore.data.events.needs import DAY, KeyedLog, Span
+from mlcore.data.events.windows import Slices, SortedEvents
 
 TOO_EARLY = "__mlcore_too_early"
 """1 for a row whose cutoff the events do not reach yet."""
@@ -24,14 +24,14 @@ class Measures:
     """Rows, by their keys and moments, against the events of one grouping. `known` are the days that the log covers."""
 
     config: Pipeline
-    grouping: Grouping
-    timeline: Timeline
+    grouping: KeyedLog
+    timeline: SortedEvents
     known: Span
 
     def columns(self, keys: np.ndarray, moments: np.ndarray) -> dict[str, np.ndarray]:
         """The histories, and the label if it is an outcome of this grouping."""
         columns, outcome = self.histories(keys, moments), self.config.outcome
-        if outcome and Grouping.of(outcome) == self.grouping:
+        if outcome and KeyedLog.of(outcome) == self.grouping:
             labels = self._outcomes(outcome, self.timeline.numbers_of(keys), moments)
             # Without a key there is no telling what followed.
             columns[self.config.label[0]] = np.where(keys == BLANK, np.nan, labels)
@@ -49,7 +49,7 @@ class Measures:
             return times, self.timeline.position(numbers, times)
 
         for name, history in config.histories.items():
-            if Grouping.of(history) == self.grouping:
+            if KeyedLog.of(history) == self.grouping:
                 found, too_early = self._history(name, history, numbers, edge)
                 columns |= found
                 columns[TOO_EARLY][too_early] = 1

@@ -18,8 +18,8 @@ from mlcore.config.history import OWN_ROWS
 from mlcore.data.columns.cells import content_of, mask
 from mlcore.data.columns.declared import MOMENT
 from mlcore.data.columns.timestamp.clock import local_days
-from mlcore.data.events.needs import REVISION, Grouping, Span, groupings_of
-from mlcore.data.events.windows import Timeline
+from mlcore.data.events.needs import REVISION, KeyedLog, Span, groupings_of
+from mlcore.data.events.windows import SortedEvents
 from mlcore.data.hashing import mixed
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.wild_labels import obviously_wild
@@ -87,7 +87,7 @@ class KeyRange(NamedTuple):
 def settings_for_log(config: Pipeline, log: str, *, is_built: bool = False) -> list[IndexSettings]:
     """The pipeline's own rows have their outcome only once they are built."""
     lacking = config.label if log == OWN_ROWS and config.outcome and not is_built else []
-    listed = config.data.each and Grouping.of(config.data.each)
+    listed = config.data.each and KeyedLog.of(config.data.each)
     labels = {config.label[0]: config.positive_label} if log == OWN_ROWS and has_two_classes(config) else {}
     zone = config.schedule.timezone
     is_screened = log == OWN_ROWS and not (config.classifies or config.outcome or config.split.keep_wild_labels)
@@ -240,7 +240,7 @@ def read_events(home: Location, paths: Sequence[str], columns: list[str], keys: 
     return pa.concat_tables(read_index(home / path, [TIME, *columns], keyed) for path in paths)
 
 
-def timeline_of(events: pa.Table) -> Timeline:
+def timeline_of(events: pa.Table) -> SortedEvents:
     names = [name for name in events.column_names if name.startswith(VALUE)]
     values = {name.removeprefix(VALUE): events[name].to_numpy() for name in names}
-    return Timeline(events[KEY].to_numpy(), events[TIME].to_numpy(), values)
+    return SortedEvents(events[KEY].to_numpy(), events[TIME].to_numpy(), values)

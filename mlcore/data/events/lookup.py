@@ -13,9 +13,9 @@ from mlcore.data.columns.timestamp.clock import local_days
 from mlcore.data.events.definitions import TOO_EARLY, Measures
 from mlcore.data.events.index import VALUE, KeyRange, keys_of, moments_of, paths_in, read_events, timeline_of
 from mlcore.data.events.logs import title_of
-from mlcore.data.events.needs import Grouping, Span, days_read, groupings_of
+from mlcore.data.events.needs import KeyedLog, Span, days_read, groupings_of
 from mlcore.data.events.rows import Look, with_own_rows
-from mlcore.data.events.windows import Timeline
+from mlcore.data.events.windows import SortedEvents
 from mlcore.errors import MissingDataError
 from mlcore.storage.workspace import Workspace
 
@@ -26,17 +26,17 @@ class HistoryLookup:
 
     config: Pipeline
     days: Span
-    indexes: Mapping[Grouping, list[str]]
+    indexes: Mapping[KeyedLog, list[str]]
     known: Mapping[str, Span]
     """The days that each log covers."""
-    _timelines: dict[Grouping, Timeline] = field(default_factory=dict, repr=False)
+    _timelines: dict[KeyedLog, SortedEvents] = field(default_factory=dict, repr=False)
 
     @classmethod
     def open(cls, config: Pipeline, days: Span, look: Look) -> Self:
         """Raises MissingDataError unless the logs reach these days' cutoffs and have no gap before them."""
         logs = with_own_rows(config, look.logs(config, days, labelled=False), days)
         read = days_read(config, days, labelled=False)
-        used = dict.fromkeys(map(Grouping.of, config.histories.values()))
+        used = dict.fromkeys(map(KeyedLog.of, config.histories.values()))
         indexes = {each: paths_in(logs[each.log].shards, each.by, read[each.log]) for each in used}
         return cls(config, days, indexes, {name: log.known for name, log in logs.items()})
 
@@ -47,7 +47,7 @@ class HistoryLookup:
         days = local_days(moments, self.config.schedule.timezone).astype("datetime64[D]")
         if len(days) and not (self.days.holds(days.min().item()) and self.days.holds(days.max().item())):
             raise MissingDataError(f"The history is loaded only for rows from {self.days.first} to {self.days.last}.")
-        for grouping in dict.fromkeys(Grouping.of(each.history) for each in features):
+        for grouping in dict.fromkeys(KeyedLog.of(each.history) for each in features):
             keys, known = keys_of(rows, grouping.by), self.known[grouping.log]
             measures = Measures(self.config, grouping, self._timeline(grouping).only(keys), known)
             found = measures.histories(keys, moments)
@@ -64,7 +64,7 @@ class HistoryLookup:
         """Each of Beam's workers loads the events for itself."""
         return self.__dict__ | {"_timelines": {}}
 
-    def _timeline(self, grouping: Grouping) -> Timeline:
+    def _timeline(self, grouping: KeyedLog) -> SortedEvents:
         if grouping not in self._timelines:
             values = [VALUE + name for name in groupings_of(self.config)[grouping]]
             events = read_events(Workspace.of(self.config).home, self.indexes[grouping], values, KeyRange())

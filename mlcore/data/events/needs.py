@@ -50,14 +50,14 @@ class Span(NamedTuple):
         return self.first <= day <= self.last
 
 
-class Grouping(NamedTuple):
+class KeyedLog(NamedTuple):
     """A log's events by some of their columns. The work is divided by it."""
 
     log: str
     by: tuple[str, ...]
 
     @classmethod
-    def of(cls, use: History | Outcome | Each) -> "Grouping":
+    def of(cls, use: History | Outcome | Each) -> "KeyedLog":
         return cls(use.events or OWN_ROWS, tuple(use.by))
 
 
@@ -75,11 +75,11 @@ def stand_in_for_url(log: str) -> str:
     return f"mlcore_{role_of(log)}"
 
 
-def groupings_of(config: Pipeline) -> dict[Grouping, list[str]]:
+def groupings_of(config: Pipeline) -> dict[KeyedLog, list[str]]:
     """Each with the columns that are summarised under it."""
-    found: dict[Grouping, set[str | None]] = {}
+    found: dict[KeyedLog, set[str | None]] = {}
     for use in filter(None, [config.data.each, config.outcome, *config.histories.values()]):
-        found.setdefault(Grouping.of(use), set()).add(None if isinstance(use, Each) else use.of)
+        found.setdefault(KeyedLog.of(use), set()).add(None if isinstance(use, Each) else use.of)
     return {grouping: sorted(filter(None, columns)) for grouping, columns in found.items()}
 
 
@@ -153,7 +153,7 @@ def config_of(config: Pipeline, log: str) -> Pipeline:
     if feed.connection == HIDDEN_URL and log != OWN_ROWS:
         shared["connection"] = stand_in_for_url(log)
     data = Data.model_construct(**shared)
-    uses = [use for use in (config.outcome, *config.histories.values()) if use and Grouping.of(use).log == log]
+    uses = [use for use in (config.outcome, *config.histories.values()) if use and KeyedLog.of(use).log == log]
     numbers = {use.of for use in uses if isinstance(use, Outcome) or not NUMERIC_TAKES.isdisjoint(use.take)}
     types = {use.of: "number" if use.of in numbers else "category" for use in uses if use.of}
     types |= {key: "category" for each in groupings_of(config) if each.log == log or log == OWN_ROWS for key in each.by}

@@ -18,7 +18,7 @@ from mlcore.data.columns.timestamp.timestamps import INSTANT
 from mlcore.data.events import index
 from mlcore.data.events.definitions import TOO_EARLY, Measures
 from mlcore.data.events.index import KEY, PLACE, TEXT, TIME, VALUE, KeyRange, read_events, read_index, timeline_of
-from mlcore.data.events.needs import Grouping, Span, groupings_of
+from mlcore.data.events.needs import KeyedLog, Span, groupings_of
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.ingest.stored import READING, STATISTICS, Reading
@@ -33,7 +33,7 @@ _SHARD_ROWS = 250_000
 class KeyTask:
     """One range of the keys of a grouping. Paths are relative to the pipeline's folder."""
 
-    grouping: Grouping
+    grouping: KeyedLog
     keys: KeyRange
     events: list[str]
     known: Span

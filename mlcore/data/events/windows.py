@@ -32,7 +32,7 @@ class Slices:
         return np.asarray(self.stop - self.first)
 
 
-class Timeline:
+class SortedEvents:
     """Events in the order of key and time. A key is a uint64, a time is in microseconds, and a missing value is NaN."""
 
     def __init__(self, keys: np.ndarray, times: np.ndarray, values: Mapping[str, np.ndarray]) -> None:

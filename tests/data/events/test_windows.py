@@ -9,7 +9,7 @@ import pytest
 
 from mlcore.config.durations import Duration
 from mlcore.data.columns.timestamp import clock
-from mlcore.data.events.windows import Slices, Timeline
+from mlcore.data.events.windows import Slices, SortedEvents
 from tests.data.events.shop import TAKES, summary
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -45,7 +45,7 @@ def test_every_summary_equals_the_naive_one(seed):
             first, cutoff = (EPOCH + int(time) * MICROSECOND for time in (start, end))
             window = [each for each in events if each["key"] == key and first <= each["at"] < cutoff]
             expected.append(summary(take, window, "x", cutoff))
-        found = summaries(Timeline(keys, times, {"x": values}), *windows, take)
+        found = summaries(SortedEvents(keys, times, {"x": values}), *windows, take)
         np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-14, err_msg=take)
 
 
@@ -55,7 +55,7 @@ def test_no_digit_depends_on_the_order_of_events_or_on_those_outside_the_window(
     ends = np.minimum(ends, 10)
     starts = np.minimum(starts, ends)
     kept = np.random.default_rng(seed).permutation(np.flatnonzero(times < 10))
-    whole, cut = Timeline(keys, times, {"x": values}), Timeline(keys[kept], times[kept], {"x": values[kept]})
+    whole, cut = SortedEvents(keys, times, {"x": values}), SortedEvents(keys[kept], times[kept], {"x": values[kept]})
     for take in TAKES:
         expected = summaries(whole, wanted, starts, ends, take)
         np.testing.assert_array_equal(summaries(cut, wanted, starts, ends, take), expected)
