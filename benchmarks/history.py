@@ -81,19 +81,19 @@ LAST_DAY = FIRST_DAY + (LOG_DAYS - 1) * DAY
 def flights(data: Path, folder: Path) -> None:
     from sklearn.metrics import roc_auc_score
 
-    rows = pd.read_csv(data / "flights/flights.csv.gz")
+    rows = pd.read_csv(data / "flights/flights.csv.gz").dropna(subset="dep_delay")
     midnight = pd.to_datetime(rows[["year", "month", "day"]])
     rows["scheduled"] = midnight + pd.to_timedelta(rows.hour * 60 + rows.minute, "min")
     rows["departed"] = rows.scheduled + pd.to_timedelta(rows.dep_delay, "min")
     rows["late"], rows["weekday"] = (rows.arr_delay > 15).astype(int), midnight.dt.day_name()
     keys = ["origin", "carrier", "dest", "tailnum"]
-    rows.dropna(subset="departed")[["departed", "dep_delay", *keys]].to_parquet(folder / "departures.parquet")
+    rows[["departed", "dep_delay", *keys]].to_parquet(folder / "departures.parquet")
     known = ["scheduled", "sched_dep_time", "sched_arr_time", "distance", "weekday", *keys, "late"]
     schedule = rows.dropna(subset="arr_delay")[known].reset_index(drop=True)
     schedule.to_parquet(folder / "schedule.parquet")
     queues = "".join(QUEUE.format(key, QUEUE_WINDOWS) for key in keys)
     print(f"trained to   bare  with history  (AUC on the next {LATER_DAYS} days)")
-    for date in (dt.date(2013, 4, 30), dt.date(2013, 7, 31), dt.date(2013, 10, 31)):
+    for date in (dt.date(2013, 4, 30), dt.date(2013, 7, 31)):
         days = schedule.scheduled.dt.date
         later, scores = schedule[(date < days) & (days <= date + LATER_DAYS * DAY)], []
         for name, more in (("bare", ""), ("history", queues)):
