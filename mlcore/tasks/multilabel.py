@@ -207,10 +207,17 @@ class Multilabel(Task):
         return scored.targets[:, :-1], scored.outputs
 
     def label_counts(self, column: pa.ChunkedArray) -> Counter[str]:
-        return value_counts(column.combine_chunks().flatten())
+        """An empty name counts the rows without a tag."""
+        return value_counts(column.combine_chunks().flatten()) + Counter({"": column.null_count})
 
     def new_label_notes(self, counts: Counter[str]) -> list[str]:
-        return new_class_notes(self.label, counts, counts.keys() - set(self.label.classes), MOST_NEW_SHARE, "test tags")
+        if list(counts) == [""]:
+            raise DataError(
+                f"No test row has a tag in {self.label.names[0]!r}. If tags come late, raise `schedule.lag_days`; "
+                "if they are rare, enlarge the test split."
+            )
+        tags = Counter({tag: count for tag, count in counts.items() if tag})
+        return new_class_notes(self.label, tags, tags.keys() - set(self.label.classes), MOST_NEW_SHARE, "test tags")
 
     def outcomes(self, scored: Scored) -> Counter[Any]:
         return Counter(dict(np.ndenumerate(np.sum(_counts(scored), axis=1))))

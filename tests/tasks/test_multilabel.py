@@ -86,6 +86,13 @@ def test_a_new_tag_counts_as_a_mistake_unless_most_tags_are_new():
         task.new_label_notes(Counter(A=2, b=1))
 
 
+def test_days_whose_tags_have_not_come_are_not_scored_as_untagged():
+    task, column = task_for("y", {"y": [None, None, ["a"]]})
+    assert not task.new_label_notes(task.label_counts(column))
+    with pytest.raises(DataError, match="If tags come late"):
+        task.new_label_notes(task.label_counts(column[:2]))
+
+
 def test_the_default_model_keeps_rows_without_tags_and_its_refit_learns_a_new_tag(tmp_path):
     def products(day):
         rows = sales(day, 300)
