@@ -1,8 +1,10 @@
 """Which rows a run's model, or an earlier version, has trained on."""
 
+import datetime as dt
 from contextlib import suppress
 from dataclasses import replace
 
+from mlcore.config.events import outcome_gap_days
 from mlcore.data.ingest.split_rules import covers
 from mlcore.data.run_splits import splits_of
 from mlcore.evaluation.row_digests import RowDigests
@@ -64,7 +66,11 @@ def seen_by(run: Run, version: Version, trained_rows: list[TrainedRows], rule: S
 
 def seen_test_rows(run: Run, version: Version, trained_rows: list[TrainedRows]) -> tuple[int, int]:
     """How many of the run's test rows the version has trained on, and how many there are."""
-    mask = seen_by(run, version, trained_rows, splits_of(run).rule).mask(labelled(run, "test"))
+    rule, gap = splits_of(run).rule, dt.timedelta(days=outcome_gap_days(run.config))
+    # An outcome that a model has learned also tells of the rows of the days over which it stayed open.
+    reached = [TrainedRows(days=each.days and [(a, b + gap) for a, b in each.days]) for each in trained_rows]
+    seen = SeenRows(rule, reached, None) if gap else seen_by(run, version, trained_rows, rule)
+    mask = seen.mask(labelled(run, "test"))
     return int(mask.sum()), len(mask)
 
 
