@@ -16,6 +16,7 @@ from mlcore_airflow.ui import actions, catalog, outcomes
 from mlcore_airflow.ui.overview import read_summary
 from tests.airflow_provider.contexts import DagRun
 from tests.airflow_provider.projects import DAY, YESTERDAY
+from tests.data.events import shop
 
 
 def test_a_rollback_is_recorded_announced_and_not_repeated_by_a_retry(project):
@@ -63,6 +64,17 @@ def test_an_accepted_day_is_run_again(untrained):
         DagRun(dag).execute("accept_day")
     assert (trigger.value.trigger_dag_id, trigger.value.conf) == ("shop", {"date": str(YESTERDAY)})
     assert plan(mlcore.load_config(untrained)).plan.accepted == [YESTERDAY]
+
+
+def test_accepting_a_day_whose_outcomes_had_just_closed_repeats_the_run_that_it_stopped(tmp_path):
+    shop.write_days(tmp_path / "orders", shop.made_up(1, days=16, a_day=3))
+    config = shop.pipeline(tmp_path)
+    plan(config, shop.day(15), promote=False, form={}).record_failure(DataError("Sums have grown."), "validate")
+    with DAG("on_call") as dag:
+        ml.AcceptDayOperator(config=config, date=str(shop.day(13)), reason="A sale")
+    with pytest.raises(DagRunTriggerException) as trigger:
+        DagRun(dag).execute("accept_day")
+    assert trigger.value.conf == {"date": str(shop.day(15)), "promote": "no"}
 
 
 @pytest.mark.parametrize(

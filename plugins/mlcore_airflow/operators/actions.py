@@ -5,6 +5,7 @@ from typing import Any
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import Context
 
+from mlcore.config.events import last_labelled_day
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.accept import accept_day
 from mlcore.pipeline.commands.intervene import pin, rollback, undo_rollback, unpin
@@ -118,7 +119,9 @@ class AcceptDayOperator(ActionOperator, TriggerDagRunOperator):
         with self.running():
             accepted = accept_day(self.pipeline, self.date, reason=self.reason, by=self.author(context))
             runs = (Run.open(folder.url) for folder in plans_in(Workspace.of(self.pipeline).runs))
-            of_dag = (run for run in runs if run.plan.date == accepted.date and run.plan.form is not None)
-            stopped = next((run.plan for run in of_dag if run.failure()), None)
-        self.conf = {**(form_to_repeat(stopped) if stopped else {}), **(self.conf or {}), "date": str(accepted.date)}
+            # Under an outcome, the day that stops a run lies before the run's own.
+            of_day = (run for run in runs if accepted.date in (run.date, last_labelled_day(run.config, run.date)))
+            stopped = next((run.plan for run in of_day if run.plan.form is not None and run.failure()), None)
+        date = stopped.date if stopped else accepted.date
+        self.conf = {**(form_to_repeat(stopped) if stopped else {}), **(self.conf or {}), "date": str(date)}
         super().execute(context)
