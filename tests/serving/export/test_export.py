@@ -128,4 +128,4 @@ def test_the_export_says_what_it_predicts_and_how_it_was_trained(moved):
         json.loads((moved[1] / f"assets.extra/mlcore_{name}.json").read_text()) for name in ("spec", "settings")
     )
     assert spec["label"]["classes"] == ["fair", "poor", "très bon"]
-    assert (settings["training"]["hidden_units"], settings["training"]["batch_size"]) == ([8], 32)
+    assert (settings["training"]["hidden_units"], settings["training"]["batch_size"]) == ([8], 64)
