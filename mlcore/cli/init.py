@@ -43,7 +43,7 @@ def init(
     """Start a project, from an example or from your own data."""
     given = {"example": example, "data": data, "label": label, "query": query, "connection": connection}
     named = {name for name, value in (given | {"events": events}).items() if value is not None}
-    forms = (set(), {"example"}, {"data", "label"}, {"query", "connection", "label"}, {"events"})
+    forms = (set[str](), {"example"}, {"data", "label"}, {"query", "connection", "label"}, {"events"})
     if named not in forms or (date and not query) or (by and not events):
         raise ConfigError(
             "Give either --example NAME, or both --data PATH and --label COLUMN, or --query SQL with --connection and "

@@ -69,7 +69,7 @@ class HistoryColumn(Feature):
     history: History = Field(exclude=True)
 
     @classmethod
-    def of(cls, feature: str, history: History) -> Self:
+    def of(cls, feature: str, history: History) -> "HistoryColumn":
         return cls.model_construct(type="number", feature=feature, history=history)
 
 

@@ -98,5 +98,5 @@ def choose_model(config: Pipeline, version: int | None = None) -> ChosenModel:
         raise ConfigError(f"{config.name} has {problem} in {workspace.home}. {cure}")
     run = workspace.home / state.versions[version].run
     plan = Plan.read_if_present(run / "plan.json")
-    settings = plan and as_found_today(plan.config, config)
+    settings = as_found_today(plan.config, config) if plan else None
     return ChosenModel(model_location(workspace, state.versions[version]), version, settings=settings, run=run)

@@ -189,7 +189,7 @@ def _text_hashes(text: pa.Array) -> np.ndarray:
     """Eight bytes at a time. `cell_hashes` makes a Python string of each value, which would cost more than all else."""
     sizes = pc.binary_length(text).fill_null(0).to_numpy().astype(np.int64)
     content = content_of(text.fill_null("")) + bytes(8)
-    words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
+    words: np.ndarray = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
     hashes, starts, rows = mixed(sizes.astype(np.uint64)), np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
     for done in range(0, sizes.max(initial=0), 8):
         rows = rows[sizes[rows] > done]

@@ -157,10 +157,11 @@ def config_of(config: Pipeline, log: str) -> Pipeline:
     numbers = {use.of for use in uses if isinstance(use, Outcome) or not NUMERIC_TAKES.isdisjoint(use.take)}
     types = {use.of: "number" if use.of in numbers else "category" for use in uses if use.of}
     types |= {key: "category" for each in groupings_of(config) if each.log == log or log == OWN_ROWS for key in each.by}
-    labels = [name for name in config.label if log == OWN_ROWS and types.pop(name, None) and not config.outcome]
+    own_labels = [name for name in config.label if log == OWN_ROWS and name in types]
+    labels = [] if config.outcome else own_labels
     view = {
         "data": data,
-        "features": {name: Feature(type=kind) for name, kind in types.items()},
+        "features": {name: Feature(type=kind) for name, kind in types.items() if name not in own_labels},
         "label": labels,
         "task": config.task if labels and config.classifies else "regression",
         "validation": config.validation.model_copy(update={"schema_file": None}),
