@@ -6,17 +6,23 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import pandas as pd
 import psutil
 import pytest
 
 from mlcore.cli.drafting import write_example
 from mlcore.config import load_config
+from mlcore.data.sources.databases import database_at
+from mlcore.data.sources.databases.database import Query
 from mlcore.errors import ConfigError
 from mlcore.runs.lookup import latest_run
 from mlcore_airflow import trigger_params
 from mlcore_airflow.local import Api, LocalAirflow
 from mlcore_airflow.local.api import run_path
 from tests.airflow_provider.projects import DAY, YESTERDAY, change, processes_in, window_of
+from tests.postgres import postgres
+
+__all__ = ["postgres"]
 
 pytestmark = pytest.mark.integration
 EARLIER = YESTERDAY - DAY
@@ -33,16 +39,29 @@ PATHS = ("", "report?run_id=any", "runs/any/001/report", "cards/1", "actions/pin
 ROUTES = ["/mlcore/", *(f"/mlcore/dags/shop/shop/{path}" for path in PATHS)]
 
 
+def orders_in(postgres, folder):
+    """The event example, with its log and its scores in PostgreSQL."""
+    file = write_example("orders", folder)
+    for day in sorted(folder.glob("data/*.csv")):
+        postgres.load("orders", pd.read_csv(day, parse_dates=["ordered_at"]), day.stem)
+    log = {"query": "select * from orders where day = :date", "connection": "shop", "time_column": "ordered_at"}
+    change(
+        file, events={"orders": log}, predict={"output": {"connection": postgres.url, "table": "churn"}, "reasons": 2}
+    )
+
+
 @pytest.fixture(scope="module")
-def airflow(prepared, tmp_path_factory):
+def airflow(prepared, postgres, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scheduler")
     dags = shutil.copytree(prepared, folder / "dags")
     change(dags / "pipeline.yaml", schedule={"wait_hours": 0.0005})
     (dags / "dag.py").write_text(DAGS)
-    write_example("orders", dags / "orders")
+    orders_in(postgres, dags / "orders")
     users = {"AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,roleless:"}
     with LocalAirflow(folder / "home", dags, settings=users) as running:
         running.api.request("POST", "connections", json={"connection_id": "bucket", "conn_type": "generic"})
+        shop = {"connection_id": "shop", "conn_type": "generic", "host": postgres.url}
+        running.api.request("POST", "connections", json=shop)
         running.config = load_config(dags / "pipeline.yaml")
         yield running
     assert not processes_in(running.home)
@@ -132,7 +151,7 @@ def test_the_models_page_shows_what_is_live(airflow, runs):
 
 
 @pytest.mark.engine
-def test_the_events_example_runs_nightly_and_as_a_backfill(airflow):
+def test_the_event_example_goes_from_postgresql_back_to_postgresql_however_training_ends(postgres, airflow):
     api, config = airflow.api, load_config(airflow.config.origin.file.parent / "orders/pipeline.yaml")
     api.wait_for_dag("orders")
     api.backfill("orders", EARLIER, EARLIER)
@@ -142,6 +161,24 @@ def test_the_events_example_runs_nightly_and_as_a_backfill(airflow):
         assert api.wait_for_run("orders", run["dag_run_id"])
         result = latest_run(config, run_id=run["dag_run_id"]).result()
         assert (result.date, result.partitions[-1], result.status) == (day, day - 13 * DAY, status)
+
+    def scores():
+        query = Query.on("select * from churn where date = :date order by customer", YESTERDAY + DAY)
+        return database_at(postgres.url).read(query, lambda tables: [*tables][-1].to_pandas())
+
+    served = scores()
+    assert (set(served.version), served.customer.is_unique) == ({result.version}, True)
+    assert {*served.reason_1, *served.reason_2} == {"orders", "spend"}
+    postgres.execute("update churn set probability = -1")
+    failed = api.trigger("orders", overrides=["select.metric=unknown"])
+    assert not api.wait_for_run("orders", failed)
+    assert scores().equals(served)
+    of_run = {"source_dag_id": "orders", "source_run_id": failed}
+    [event] = api.request("GET", "assets/events", params=of_run)["asset_events"]
+    told = {"date": str(YESTERDAY + DAY), "version": result.version, "rows": len(served), "output": "churn"}
+    assert event["extra"] == told
+    written = [*airflow.home.glob("logs/**/*.log"), *Path(config.root).rglob("*.json")]
+    assert [file for file in written if b"s3cret" in file.read_bytes()] == []
 
 
 def test_every_route_refuses_without_a_login(airflow):

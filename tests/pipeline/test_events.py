@@ -143,3 +143,23 @@ def test_init_drafts_a_pipeline_that_gives_rows(tmp_path):
     }
     done = json.loads(cli("rows", file, "--date", day(15), "--output", tmp_path / "rows.csv", "--json"))
     assert done["rows"] == done["labelled"] > 20
+
+
+def test_a_morning_stops_at_one_broken_day_of_events_until_that_is_accepted(nights, tmp_path):
+    folder = shutil.copytree(nights.folder, tmp_path / "shop")
+    last = [each | {"size": 0} for each in EVENTS if each["at"] >= start_of(day(23))]
+    write_days(
+        folder / "orders", [each | {"amount": each["amount"] if row % 2 else None} for row, each in enumerate(last)]
+    )
+    file = pipeline(folder, **SETTINGS, predict={"output": "scores/{date}.parquet", "reasons": 2}).origin.file
+    with pytest.raises(DataError, match=f"(?s)'amount' is missing.*accept .* --date {day(23)}"):
+        cli("predict", file, "--date", day(24))
+    assert not (folder / "scores").exists()
+    cli("accept", file, "--date", day(23))
+    cli("predict", file, "--date", day(24))
+    # A morning can be accepted before its own day has any events.
+    cli("accept", file, "--date", day(24))
+    scores, config = pd.read_parquet(folder / f"scores/{day(24)}.parquet"), mlcore.load_config(file)
+    expected = mlcore.predict(config, rows_on(config, day(24), tmp_path))
+    assert scores.drop(columns="version").equals(expected[scores.columns[:-1]])
+    assert (set(scores.reason_1), set(scores.reason_2)) == ({"spend"}, {None})
