@@ -44,7 +44,8 @@ class ScoreLog:
         """What is added in the block takes the place of the day's earlier batch as it ends."""
         import pyarrow.parquet as pq
 
-        file, writers = self._file(day), []
+        file = self._file(day)
+        writers: list[pq.ParquetWriter] = []
         with ExitStack() as stack:
 
             def add(scores: Scores) -> None:

@@ -57,7 +57,7 @@ def _log_loss_terms(scored: Scored) -> list[np.ndarray]:
     return [_log_losses(scored.targets, _chances(scored)), np.full(len(scored), len(scored.label.classes))]
 
 
-def _f1(right: np.ndarray, predicted: np.ndarray, present: np.ndarray) -> np.ndarray:
+def _f1(right: Any, predicted: Any, present: Any) -> np.ndarray:
     return np.asarray(2 * right / (predicted + present))
 
 

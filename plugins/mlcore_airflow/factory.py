@@ -82,7 +82,8 @@ def retraining_dag(
         if pipeline.predict.output:
             predict = ScoreDayOperator(**shared, on_anomaly=on_anomaly)
             # The morning's scores do not wait for a person.
-            last = dag.get_task(ApproveModelOperator.step).upstream_list if pipeline.gate.approval else tasks[-1]
+            approval = [place for place, task in enumerate(tasks) if isinstance(task, ApproveModelOperator)]
+            last = tasks[approval[0] - 1] if approval else tasks[-1]
             chain(last, predict, retention)
             # The last tasks decide whether a DAG run has failed, so this one stands for the training.
             chain(tasks[-1], EmptyOperator(task_id="trained"))

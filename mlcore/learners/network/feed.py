@@ -85,7 +85,9 @@ class _ListFiles(_Files):
         return self.examples.arrays(pa.concat_tables(self.examples.read(self._files[i], range(LANES)) for i in group))
 
     def order(self, arrays: Arrays, random: np.random.Generator) -> np.ndarray:
-        distinct, lists = np.unique(task_of(self.examples.label).groups(arrays[TARGET]), return_inverse=True)
+        groups = task_of(self.examples.label).groups(arrays[TARGET])
+        assert groups is not None
+        distinct, lists = np.unique(groups, return_inverse=True)
         return np.lexsort([random.random(len(lists)), random.random(len(distinct))[lists]])
 
 

@@ -46,7 +46,9 @@ class DuckDb(Database):
         import duckdb
 
         table = ".".join(map(_quoted, filter(None, [rows.schema, rows.table])))
-        with duckdb.connect(self.url.database or ":memory:", config=dict(self.url.query)) as connection:
+        with duckdb.connect(
+            self.url.database or ":memory:", config={name: str(value) for name, value in self.url.query.items()}
+        ) as connection:
             connection.begin()
             connection.register("mlcore_rows", new := connection.read_parquet(str(rows.file)))
             connection.execute(f"CREATE TABLE IF NOT EXISTS {table} AS FROM mlcore_rows LIMIT 0")
