@@ -7,18 +7,15 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import NAIVE, SCALE, TARGET
-from mlcore.environment import heavy_imports
 from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.threshold import fit_threshold
 from mlcore.features.transform.files import WEIGHT
 from mlcore.learners.dataset import Arrays
 from mlcore.records.model import LabelSpec
 from mlcore.serving.export.writing import TensorPredictor
+from mlcore.tasks.libraries import tf
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
-
-with heavy_imports():
-    import tensorflow as tf
 
 Scores = dict[str, float | None]
 

@@ -1,7 +1,7 @@
 """The heavy libraries, each imported when it is first used.
 
-A task's module takes them from here, and begins with `from __future__ import annotations`. It can then hold its metrics
-and its loss, and still be imported where neither NumPy nor TensorFlow is installed.
+Take TensorFlow and Keras from here, so that they load quietly. An annotation counts as a use. So a module that has to
+be imported where they are not installed, as a task's does, begins with `from __future__ import annotations`.
 """
 
 import functools
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlcore.environment import heavy_imports
 
-__all__ = ["np", "pa", "special", "tf"]
+__all__ = ["keras", "np", "pa", "special", "tf"]
 
 
 class _LazyModule:
@@ -27,14 +27,15 @@ class _LazyModule:
 
 @functools.cache
 def _imported(name: str) -> ModuleType:
-    with heavy_imports() if name == "tensorflow" else nullcontext():
+    with heavy_imports() if name in ("keras", "tensorflow") else nullcontext():
         return importlib.import_module(name)
 
 
 if TYPE_CHECKING:
+    import keras
     import numpy as np
     import pyarrow as pa
     import tensorflow as tf
     from scipy import special
 else:
-    np, pa, special, tf = map(_LazyModule, ("numpy", "pyarrow", "scipy.special", "tensorflow"))
+    keras, np, pa, special, tf = map(_LazyModule, ("keras", "numpy", "pyarrow", "scipy.special", "tensorflow"))

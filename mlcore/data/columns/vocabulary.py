@@ -12,12 +12,9 @@ import numpy as np
 
 from mlcore.config.features import Feature
 from mlcore.data.columns.tensors import Encoding
-from mlcore.environment import heavy_imports
 from mlcore.records.model import TensorSpec
 from mlcore.storage import Location
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 
 @dataclass(frozen=True)

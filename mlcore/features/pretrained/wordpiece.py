@@ -3,11 +3,8 @@
 import functools
 import re
 
-from mlcore.environment import heavy_imports
 from mlcore.features.pretrained.supported import Vocabulary
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 # Without the surrogates, and the planes that are empty or private.
 _CODE_POINTS = (range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000))

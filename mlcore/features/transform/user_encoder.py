@@ -13,16 +13,13 @@ from mlcore.config.features import MAX_VOCABULARY
 from mlcore.data.columns.declared import TARGET, columns_of
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.splits import Splits
-from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
 from mlcore.features.transform.encoders import inputs_of
 from mlcore.records.model import InputSpec, LabelSpec, TensorSpec
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import Location
 from mlcore.tasks import task_class
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 

@@ -15,15 +15,12 @@ from mlcore.data.columns.number.tensors import missing_flags, scaled_by_itself
 from mlcore.data.columns.tensors import describe_numbers
 from mlcore.data.columns.timestamp.tensors import holiday_counts, window_clock
 from mlcore.data.ingest.holidays import holiday_dates
-from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
 from mlcore.features.transform.encoders import Encoder, TableEncoder, inputs_of
 from mlcore.records.data import SplitRule, Windowing
 from mlcore.records.model import InputSpec, TensorSpec
 from mlcore.storage import Location
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from mlcore.config import Pipeline
-from mlcore.environment import heavy_imports
 from mlcore.learners.base import Fitted, Work
 from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.dataset import Arrays, Dataset
@@ -16,10 +15,8 @@ from mlcore.learners.scoring import Scores, scored_by, scores_of
 from mlcore.learners.selection import Criterion
 from mlcore.learners.setup import Setup
 from mlcore.records.training import Member
+from mlcore.tasks.libraries import tf
 from mlcore.tasks.scored import Scored
-
-with heavy_imports():
-    import tensorflow as tf
 
 Blended = tuple[Scores, list[Member], Arrays]
 """A blend's scores, its members, and its part of a checkpoint's arrays."""

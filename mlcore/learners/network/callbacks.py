@@ -7,11 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from mlcore.environment import heavy_imports
 from mlcore.runs.usercode import UserCode, blame
-
-with heavy_imports():
-    import keras
+from mlcore.tasks.libraries import keras
 
 
 class UserCallbacks:

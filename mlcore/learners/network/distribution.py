@@ -10,12 +10,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from mlcore.config import Pipeline
-from mlcore.environment import heavy_imports
 from mlcore.errors import ConfigError, MlcoreError, UserCodeError
 from mlcore.runs.usercode import UserCode
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

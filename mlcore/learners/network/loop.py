@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mlcore.environment import heavy_imports
 from mlcore.learners.base import Work
 from mlcore.learners.blend.blender import Blended, Blender
 from mlcore.learners.checkpoints import Checkpoints
@@ -26,9 +25,7 @@ from mlcore.learners.setup import Setup
 from mlcore.records.model import Design
 from mlcore.records.training import Checkpoint, Trained
 from mlcore.runs.usercode import UserCode
-
-with heavy_imports():
-    import keras
+from mlcore.tasks.libraries import keras
 
 log = logging.getLogger(__name__)
 

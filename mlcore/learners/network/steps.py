@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mlcore.data.columns.declared import TARGET
-from mlcore.environment import heavy_imports
 from mlcore.features.transform.files import WEIGHT
 from mlcore.learners.dataset import Arrays
 from mlcore.learners.network.distribution import Cluster
@@ -14,12 +13,9 @@ from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.recipe import Schedule
 from mlcore.learners.scoring import beside
 from mlcore.tasks import task_of
+from mlcore.tasks.libraries import keras, tf
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
-
-with heavy_imports():
-    import keras
-    import tensorflow as tf
 
 
 class Adam(keras.optimizers.Adam):

@@ -14,7 +14,6 @@ from mlcore.config.features import rows_at_once
 from mlcore.data.columns import values_of
 from mlcore.data.columns.declared import TARGET
 from mlcore.data.ingest.pieces import as_lists, flat_values
-from mlcore.environment import heavy_imports
 from mlcore.features.transform.files import WEIGHT, write_examples
 from mlcore.learners.base import Fitted
 from mlcore.learners.dataset import Arrays, Dataset
@@ -22,9 +21,7 @@ from mlcore.records.model import Design
 from mlcore.records.training import ExampleFile
 from mlcore.storage import Location
 from mlcore.tasks import task_of
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 

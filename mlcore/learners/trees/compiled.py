@@ -8,11 +8,8 @@ a walk down the trees would gather single numbers, at several nanoseconds each.
 
 import numpy as np
 
-from mlcore.environment import heavy_imports
 from mlcore.learners.trees.forest import MAX_LEAVES, Forest
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 # A block of trees tells few ranges apart, so the table is much smaller if each block has lines of its own.
 _BLOCK = 128

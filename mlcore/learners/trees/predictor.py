@@ -3,15 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from mlcore.environment import heavy_imports
 from mlcore.learners.trees.compiled import CompiledForest
 from mlcore.learners.trees.forest import Forest
 from mlcore.records.model import TensorSpec
 from mlcore.records.training import Transformed
 from mlcore.tasks import task_of
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 # Trees get a flag for each of a text's most frequent tokens, and of the most frequent tags.
 _FLAGS = {"tokens": 200, "tags": 500}

@@ -6,15 +6,12 @@ from typing import Any, cast
 import numpy as np
 
 from mlcore.data.columns.declared import TARGET
-from mlcore.environment import heavy_imports
 from mlcore.features.transform.files import WEIGHT
 from mlcore.records.model import LabelSpec
 from mlcore.tasks import task_of
+from mlcore.tasks.libraries import tf
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.regression import Regression
-
-with heavy_imports():
-    import tensorflow as tf
 
 _FACTORS = np.geomspace(0.25, 4, 161)
 _MOST_VALUES = 200_000

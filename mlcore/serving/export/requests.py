@@ -12,12 +12,9 @@ from mlcore.data.columns.category.spellings import (
     folded_characters,
     known_values,
 )
-from mlcore.environment import heavy_imports
 from mlcore.records.model import STAND_INS, InputProfile, InputSpec, ModelSpec
 from mlcore.storage import Location
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 _NO_MATCH = "\0"
 

@@ -8,12 +8,9 @@ import numpy as np
 
 from mlcore.data.columns.image.decoding import pixels_of, thumbnails
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors
-from mlcore.environment import heavy_imports
 from mlcore.records.model import Spelling, TensorSpec
 from mlcore.storage import Location
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 _IMAGE_SIZE = 64
 _FIRST_FILTERS, _MOST_FILTERS = 16, 64

@@ -10,11 +10,8 @@ import pyarrow.compute as pc
 from mlcore.config.features import MAX_TAGS
 from mlcore.data.columns.category.tensors import Categories, CategoryTensors
 from mlcore.data.columns.tensors import Tensors
-from mlcore.environment import heavy_imports
 from mlcore.records.model import Spelling, TensorSpec
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 
 class Tags(Categories):

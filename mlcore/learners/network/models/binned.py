@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 
 from mlcore.config import Pipeline
-from mlcore.environment import heavy_imports
 from mlcore.learners.network.models import tabular
 from mlcore.learners.network.models.heads import Head, MembersHead
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
 from mlcore.records.model import Defaults, Design
 from mlcore.tasks import task_of
-
-with heavy_imports():
-    import keras
-    import tensorflow as tf
+from mlcore.tasks.libraries import keras, tf
 
 _MOST_CODE_SIZE, _SIZE_OF_ALL_CODES = 4, 256
 # The steps of a code start at zero, and learn more slowly than the rest, since each fits only a few rows.

@@ -5,10 +5,7 @@ Every `Task` is one. Those here wrap a task, for networks whose outputs need a s
 
 from typing import Any, Protocol
 
-from mlcore.environment import heavy_imports
-
-with heavy_imports():
-    import tensorflow as tf
+from mlcore.tasks.libraries import tf
 
 
 class Head(Protocol):

@@ -9,15 +9,11 @@ import numpy as np
 
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import tensors_of
-from mlcore.environment import heavy_imports
 from mlcore.features.pretrained.encoders import new_encoder
 from mlcore.records.encoders import EncoderSpec
 from mlcore.records.model import Design, TensorSpec
 from mlcore.tasks import task_of
-
-with heavy_imports():
-    import keras
-    import tensorflow as tf
+from mlcore.tasks.libraries import keras, tf
 
 # Of each number in a vector. Hundreds of them with a spread of 1 would drown the other features.
 _VECTOR_SPREAD = 0.5

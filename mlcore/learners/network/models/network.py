@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mlcore.environment import heavy_imports
 from mlcore.errors import UserCodeError
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.heads import StudentHead
@@ -13,10 +12,7 @@ from mlcore.learners.network.models.inputs import ModelInputs, TunedEncoder, emb
 from mlcore.records.model import Design, TensorSpec
 from mlcore.runs.usercode import UserCode, blame
 from mlcore.tasks import task_of
-
-with heavy_imports():
-    import keras
-    import tensorflow as tf
+from mlcore.tasks.libraries import keras, tf
 
 # What these give is never negative, so it can be neither a logit nor a z-score.
 _ACTIVATIONS = {"Sigmoid", "Softmax", "Relu", "Relu6", "Softplus", "Exp"}

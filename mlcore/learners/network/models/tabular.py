@@ -1,15 +1,11 @@
 """The `network` architecture: embeddings and dense layers, for numbers, categories, timestamps, text and images."""
 
 from mlcore.config import Pipeline
-from mlcore.environment import heavy_imports
 from mlcore.learners.network.models.heads import Head
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
 from mlcore.records.model import LABEL, Defaults, Design
 from mlcore.tasks import task_of
-
-with heavy_imports():
-    import keras
-
+from mlcore.tasks.libraries import keras
 
 _AIDS = ("numbers_missing", "numbers_log")
 """Their weights start at zero, so that the flag of a number that is never missing in training has no effect."""
