@@ -8,7 +8,7 @@ from typer import Option
 from mlcore.cli.command import Invocation
 from mlcore.cli.options import Date, Reason
 from mlcore.errors import ConfigError
-from mlcore.pipeline.commands.accept import accept_day
+from mlcore.pipeline.commands.intervene import accept_day
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.validation import SCHEMA, Validated

@@ -7,8 +7,7 @@ from airflow.sdk import Context
 
 from mlcore.config.events import last_labelled_day
 from mlcore.errors import ConfigError
-from mlcore.pipeline.commands.accept import accept_day
-from mlcore.pipeline.commands.intervene import pin, rollback, undo_rollback, unpin
+from mlcore.pipeline.commands.intervene import accept_day, pin, rollback, undo_rollback, unpin
 from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
 from mlcore.runs.lookup import plans_in

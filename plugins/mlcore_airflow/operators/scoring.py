@@ -7,7 +7,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from mlcore.errors import DataError
-from mlcore.pipeline.commands.accept import accept_scored_rows
+from mlcore.pipeline.commands.intervene import accept_scored_rows
 from mlcore.pipeline.stages.predict import days_ahead, launch_predict
 from mlcore.registry.log import Registry
 from mlcore.serving.scored_days import ScoredDays

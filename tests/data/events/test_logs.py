@@ -10,8 +10,8 @@ from mlcore.data.events.needs import Span
 from mlcore.data.sources.connections import connection_variables
 from mlcore.data.sources.partitions import awaited, refresh_window
 from mlcore.errors import ConfigError, DataError, MissingDataError
-from mlcore.pipeline.commands.accept import accept_day
 from mlcore.pipeline.commands.check import dry_run
+from mlcore.pipeline.commands.intervene import accept_day
 from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.validate import validate
 from mlcore.runs.run import Run
