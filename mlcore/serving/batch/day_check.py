@@ -42,8 +42,8 @@ def check_day(plan: Plan, day: dt.date, rows: StoredPartition) -> DayInputs | No
         if each.inputs and each.inputs.reading == reading
     ]
     columns = [each for each in columns_of(config) if each.name in config.features or config.has_windows]
-    found = rows.reading.profile.columns
-    kept = {each.name: found[each.name] for each in columns if each.name in found}
+    profiles = rows.reading.profile.columns
+    kept = {each.name: profiles[each.name] for each in columns if each.name in profiles}
     profile = rows.reading.profile.model_copy(update={"columns": kept, "correlations": {}})
     anomalies, _ = judge_inputs(plan, rows.source.date, profile, earlier)
     if file := config.validation.schema_file:
