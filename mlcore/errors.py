@@ -49,3 +49,4 @@ class UserCodeError(MlcoreError):
 
 
 REJECTED_EXIT_STATUS = 4
+ALERT_EXIT_STATUS = 5

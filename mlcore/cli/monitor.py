@@ -3,30 +3,46 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from mlcore.cli.command import Invocation
 from mlcore.cli.options import Date, FirstDay, Jobs, LastDay
 from mlcore.cli.text import table_text
-from mlcore.errors import ConfigError
+from mlcore.errors import ALERT_EXIT_STATUS, ConfigError
 from mlcore.pipeline.commands.backfill import days_between
 from mlcore.pipeline.commands.monitor import monitor_through
 from mlcore.pipeline.stages.plan import resolve_date
 from mlcore.records.monitoring import MonitoredDay
 
 
-def monitor(cli: Invocation, date: Date = None) -> None:
-    """Score the version that served each day, up to a date, and show the alerts that stand."""
+def monitor(
+    cli: Invocation,
+    date: Date = None,
+    fail_on_alert: Annotated[
+        bool, Option("--fail-on-alert", help=f"Exit with status {ALERT_EXIT_STATUS} while an alert stands.")
+    ] = False,
+) -> None:
+    """Judge the scores and the inputs of each day that was served, up to a date, and show the alerts that stand."""
     result = monitor_through(cli.config, resolve_date(cli.config, date))
-    table = table_text(["date", "version", "rows", "score", "drift", "note"], map(_day_row, result.days))
+    heads = ["date", "version", "rows", "scores", "metric", "calibration", "drift", "note"]
+    table = table_text(heads, map(_day_row, result.days))
     why = "no day with rows follows a live version's date" if cli.config.has_days else "the rows have no days"
-    alerts = "\n".join(f"Alert: {each.message}" for each in result.alerts)
+    alerts = "\n".join(f"Alert since {each.since}: {each.message}" for each in result.alerts)
     cli.show(result, table or f"Nothing has been scored up to {result.date}: {why}.", alerts or "No alerts.")
+    if fail_on_alert and result.alerts:
+        raise Exit(ALERT_EXIT_STATUS)
 
 
 def _day_row(day: MonitoredDay) -> list[object]:
+    scores = "kept" if day.kept else "scored again" if day.predictions else None
     score = None if day.score is None else f"{day.metric} {_interval(day.score, day.margins.get(day.metric))}"
-    return [day.date, day.version, f"{day.rows:,}", score, None if day.drift is None else f"{day.drift:.2f}", day.note]
+    level = day.level and f"predicted {day.level.predicted:.3g}, observed {day.level.observed:.3g}"
+    if slope := day.confidence.get("slope"):
+        level = f"{level}, slope {slope.value:.2f}" if level else f"slope {slope.value:.2f}"
+    drift = None if day.drift is None else f"{day.drift:.2f}"
+    broken = ", ".join(dict.fromkeys(repr(each.column) for each in day.anomalies if each.column))
+    note = f"{broken and f'Unusual: {broken}. '}{day.note}"
+    return [day.date, day.version, f"{day.rows:,}", scores, score, level, drift, note]
 
 
 def backtest(

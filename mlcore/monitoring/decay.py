@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import mean, median
 
 from mlcore.records.monitoring import Estimate, MonitoredDay
 
 USUAL_DAYS = 56
+_FEWEST_USUAL_DAYS = 3
+_LONGEST_DECAY = 56
+_FIRST_DAYS = (2, 3, 7)
+"""A decay has to show within one of these numbers of days. Longer stretches would find every change of season."""
 _MARGIN_ERRORS = 1.96
 _MEDIAN_STEP = 0.954
 """Between two draws from a normal distribution, in standard deviations."""
@@ -58,3 +62,23 @@ def shortfall(
     total = sum(min((usual - each.value) / noise, cap) for each, noise in zip(recent, noises, strict=True))
     # The usual level is itself an estimate, whose error all the recent days share.
     return total / math.sqrt(len(recent) + len(recent) ** 2 * math.pi / 2 / len(earlier))
+
+
+def decayed_days(series: Sequence[Estimate], floor: float, errors: float) -> int | None:
+    """For how many days the series has been more than `floor` and `errors` standard errors below its usual level.
+
+    Each possible first day is compared with the days before it, so that a decay does not become usual by lasting.
+    """
+    values, found = [each.value for each in series], []
+    for span in range(2, min(_LONGEST_DECAY, len(series) - _FEWEST_USUAL_DAYS) + 1):
+        usual = median(values[:-span][-USUAL_DAYS:])
+        falls = [usual - each for each in values[-span:]]
+        fall = sum(falls) / span
+        # It is over once the newest days, however few, lie nearer to the usual level than to the fallen one.
+        if any(total < count * fall / 2 for count, total in enumerate(accumulate(reversed(falls)), 1)):
+            continue
+        starts = [series[-span:][:days] for days in (span, *_FIRST_DAYS)]
+        shows = (shortfall(each, series[:-span], floor, whole_spread, errors) > errors for each in starts)
+        if next(shows) and any(shows):
+            found.append((fall * span**0.5, span))
+    return max(found)[1] if found else None

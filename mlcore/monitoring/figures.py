@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from mlcore.data.ingest.profiles import ColumnProfile
 from mlcore.evaluation.evidence import Evidence
 from mlcore.evaluation.metrics import metric_names
 from mlcore.evaluation.slices import ValueCounts
 from mlcore.evaluation.sums import Pair
 from mlcore.records.evaluation import Comparison
-from mlcore.records.monitoring import MonitoredDay, SliceScore
-from mlcore.validation.limits import DEVIATIONS, quantile_distance, stands_apart
+from mlcore.records.monitoring import SliceScore
 
 _ONE_SIDED = 0.975
 _QUANTILES = np.linspace(0, 1, 51)
 _FEWEST_ROWS = 20
 _SLICES = 20
-_DRIFT_FLOOR = 0.15
-_DRIFT_DAYS = 28
 
 
 def labelled_figures(evidence: Evidence, metric: str) -> dict[str, Any]:
@@ -36,21 +32,10 @@ def labelled_figures(evidence: Evidence, metric: str) -> dict[str, Any]:
     }
 
 
-def prediction_figures(outputs: np.ndarray, earlier: Sequence[MonitoredDay]) -> dict[str, Any]:
-    """The fields that need none. `outputs` has one number for each row, as `Task.summary` gives."""
+def prediction_quantiles(outputs: np.ndarray) -> list[float]:
+    """`outputs` has one number for each row, as `Task.summary` gives."""
     finite = outputs[np.isfinite(outputs)]
-    if not len(finite):
-        return {}
-    today = ColumnProfile(present=len(finite), quantiles=np.quantile(finite, _QUANTILES, method="lower").tolist())
-    days = [ColumnProfile(present=day.rows, quantiles=day.predictions) for day in earlier if day.predictions]
-    if not (days := days[-_DRIFT_DAYS:]):
-        return {"predictions": today.quantiles}
-    chance = DEVIATIONS * 0.5 * (1 / today.present + 1 / days[-1].present) ** 0.5
-    return {
-        "predictions": today.quantiles,
-        "drift": min(quantile_distance(today, day) for day in days),
-        "drifted": stands_apart(today, days, quantile_distance, _DRIFT_FLOOR, 1, chance),
-    }
+    return np.quantile(finite, _QUANTILES, method="lower").tolist() if len(finite) else []
 
 
 def _measured(evidence: Evidence, rows: np.ndarray, names: Sequence[str]) -> dict[str, Comparison]:

@@ -5,12 +5,20 @@ from typing import Literal
 
 from mlcore.records.base import Record
 from mlcore.records.evaluation import Line
+from mlcore.records.validation import Anomaly
 
 
 class Estimate(Record):
     value: float
     error: float
     """Its standard error."""
+
+
+class Level(Record):
+    """A binary model's mean probability, and the share of the rows that were positive."""
+
+    predicted: float
+    observed: float
 
 
 class SliceScore(Record):
@@ -23,12 +31,14 @@ class SliceScore(Record):
 
 
 class MonitoredDay(Record):
-    """The version that served a day, scored on that day's rows. It holds no raw rows, and outlives retention."""
+    """The version that served a day, judged on that day's rows. It holds no raw rows, and outlives retention."""
 
     json_indent = None
 
     date: dt.date
     version: int
+    kept: bool = False
+    """Whether the figures are of the scores that were given. Otherwise the monitor has scored the rows again."""
     rows: int = 0
     metrics: dict[str, float | None] = {}
     """Empty while the labels have not come, or if `note` says why the day has no score."""
@@ -40,14 +50,17 @@ class MonitoredDay(Record):
     slices: list[SliceScore] = []
     calibration: Line | None = None
     """Of a binary model: the mean probability and the share of positives in each tenth of the scale."""
+    level: Level | None = None
     confidence: dict[str, Estimate] = {}
-    """Of a classifier: figures of how far its confidence can be trusted. Higher is better."""
+    """Of a classifier: its calibration `slope`, which should be 1, and the shares of right answers where it is sure."""
     predictions: list[float] = []
     """Quantiles at equal steps: of a binary model's probability, a multiclass model's highest, or the values."""
     drift: float | None = None
     """The Kolmogorov-Smirnov distance of `predictions` from those of the most similar recent day."""
     drifted: bool = False
     """Whether that is more than chance and the usual change from day to day explain."""
+    anomalies: list[Anomaly] = []
+    """What is wrong with the day's inputs."""
     replayed: bool = False
     """No model was live on that day yet. The version is the one that a replay of the days had live."""
     note: str = ""
@@ -59,15 +72,23 @@ class MonitoredDay(Record):
     def score(self) -> float | None:
         return self.metrics.get(self.metric)
 
+    @property
+    def looks_broken(self) -> bool:
+        """Odd predictions count only until the labels say how good they were."""
+        return bool(self.anomalies) or (self.drifted and not self.metrics)
+
 
 class Alert(Record):
-    kind: Literal["limit", "decay", "drift", "age"]
+    kind: Literal["limit", "decay", "input", "drift", "age"]
     metric: str | None = None
+    columns: list[str] = []
+    """The inputs that are at fault."""
     date: dt.date
     """The newest day that shows it."""
     since: dt.date
-    """The day on which it was first raised."""
+    """The first bad day."""
     version: int
+    """The one that served on `date`."""
     message: str
 
 

@@ -4,6 +4,7 @@ Stored files are never rewritten, and no other module knows of older formats. A 
 default is true of older records too. A field that is renamed, moved or read differently needs one.
 """
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -53,6 +54,15 @@ def _without_refit(export: Fields) -> Fields:
     return export | {"identity": export["aliases"][0], "aliases": []} if is_refitted else export
 
 
+def _plain_confidence(day: Fields) -> Fields:
+    """The slope was stored as its logarithm, and a share as the arcsine of its root."""
+    stored = day.get("confidence", {})
+    plain = {name: each | {"value": math.sin(each["value"]) ** 2} for name, each in stored.items()}
+    if slope := stored.get("slope"):
+        plain["slope"] = {"value": math.exp(slope["value"]), "error": slope["error"] * math.exp(slope["value"])}
+    return day | {"confidence": plain}
+
+
 _STEPS: list[tuple[int, str, Step]] = [
     (1, "Manifest", lambda fields: fields | {"value_format": 1}),
     (2, "Transformed", _renamed("exposure", "trained_rows")),
@@ -62,6 +72,7 @@ _STEPS: list[tuple[int, str, Step]] = [
     (2, "Plan", _unset_threshold),
     (2, "Plan", _name_the_network),
     (2, "Exported", _without_refit),
+    (2, "MonitoredDay", _plain_confidence),
 ]
 """The last format that needs each step, and the class of the records that it applies to, wherever they are nested.
 Oldest first."""

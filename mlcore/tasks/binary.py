@@ -10,7 +10,7 @@ from mlcore.config import Pipeline
 from mlcore.errors import DataError
 from mlcore.records.evaluation import BinaryCurves, Curves, Line
 from mlcore.records.model import LabelSpec
-from mlcore.records.monitoring import Estimate
+from mlcore.records.monitoring import Estimate, Level
 from mlcore.tasks.classification import (
     FEWEST_MONITORED_ROWS,
     SMALLEST_PROBABILITY,
@@ -194,7 +194,8 @@ class Binary(Classification):
         )
         if slope := _calibration_slope(probability, positive):
             confidence["slope"] = slope
-        return {"calibration": _calibration(scored), "confidence": confidence}
+        level = Level(predicted=probability.mean(), observed=positive.mean())
+        return {"calibration": _calibration(scored), "level": level, "confidence": confidence}
 
 
 def class_weights_by_score(scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -237,7 +238,7 @@ def _line(x: np.ndarray, y: np.ndarray) -> Line:
 
 
 def _calibration_slope(probability: np.ndarray, positive: np.ndarray) -> Estimate | None:
-    """The log of the slope of a logistic regression of the labels on the predicted log odds.
+    """The slope of a logistic regression of the labels on the predicted log odds.
 
     Its intercept takes up a day on which the positive class is merely more common.
     """
@@ -253,5 +254,5 @@ def _calibration_slope(probability: np.ndarray, positive: np.ndarray) -> Estimat
         fit += np.linalg.solve(terms * weights @ terms.T + ridge, terms @ (positive - fitted) - ridge @ fit)
     slope = float(fit[0])
     information = weights @ (odds - np.average(odds, weights=weights)) ** 2
-    # A slope near or below 0 has no logarithm. The metric itself shows such a day.
-    return Estimate(value=float(np.log(slope)), error=float(information**-0.5 / slope)) if slope > 0.01 else None
+    # Slopes are compared by their logarithm, which one near or below 0 lacks. The metric itself shows such a day.
+    return Estimate(value=slope, error=float(information**-0.5)) if slope > 0.01 else None

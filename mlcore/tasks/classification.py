@@ -167,9 +167,9 @@ def listed(values: Sequence[str]) -> str:
 
 
 def share_estimates(**hits: np.ndarray) -> dict[str, Estimate]:
-    """On the arcsine scale, where the error does not depend on the share. Those of too few rows are left out."""
+    """Each with the largest error that a share of so many rows can have. Those of too few rows are left out."""
     return {
-        name: Estimate(value=float(np.arcsin(np.sqrt(each.mean()))), error=0.5 / len(each) ** 0.5)
+        name: Estimate(value=float(each.mean()), error=0.5 / len(each) ** 0.5)
         for name, each in hits.items()
         if len(each) >= FEWEST_MONITORED_ROWS
     }

@@ -32,6 +32,12 @@ def accepted_in(workspace: Workspace, partitions: Iterable[Partition]) -> list[d
     return sorted({partition.date for partition in partitions if partition.date and _name(partition) in names})
 
 
+def accepted_days(workspace: Workspace) -> set[dt.date]:
+    """Whatever their content. The labels that come later change a day's bytes, and not what was said of its inputs."""
+    names = _folder(workspace).children()
+    return {dt.date.fromisoformat(name[:10]) for name in names if name[0].isdecimal()}
+
+
 def _folder(workspace: Workspace) -> Location:
     return workspace.home / "validation" / "acceptances"
 

@@ -7,12 +7,14 @@ import pytest
 
 from mlcore.config import Pipeline
 from mlcore.config.monitor import Monitor
-from mlcore.monitoring.alerts import alerts_on, score_alerts
+from mlcore.monitoring.alerts import alerts_on, input_alerts, score_alerts, standing
 from mlcore.monitoring.comparison import Replay, compare
 from mlcore.monitoring.retraining import LiveModel, decide
 from mlcore.pipeline.commands.backtest import variants_of
 from mlcore.records.monitoring import Estimate, MonitoredDay
-from tests.monitoring.test_serving import night
+from mlcore.records.validation import Anomaly
+from mlcore.registry.state import State
+from tests.monitoring.test_serving import night, rollback
 from tests.pipelines import SETTINGS
 
 USUAL = [0.9, 0.91, 0.89, 0.905, 0.895] * 3
@@ -42,6 +44,38 @@ def test_only_a_lasting_loss_is_decay(newest, expected):
     assert kinds(days(USUAL + newest)) == expected
 
 
+def test_a_decay_dates_from_its_first_day_stands_while_it_lasts_and_ends_with_it():
+    for lasted in (2, 5, 30):
+        assert [each.since for each in score_alerts(days(USUAL + [0.8] * lasted), Monitor())] == [date(len(USUAL))]
+    for repaired in range(1, 6):
+        assert kinds(days(USUAL + [0.8] * 10 + USUAL[:repaired])) == []
+
+
+def test_a_rollback_ends_the_alerts_on_the_scores_of_its_version_but_not_those_on_inputs():
+    config, log = Pipeline.model_validate(SETTINGS), [night(1), night(2)]
+    history = days(USUAL + [0.8] * 3)
+    history[-3:] = [day.model_copy(update={"version": 2}) for day in history[-3:]]
+    history[-1] = broken(history[-1], size="missing")
+    before, after = alerts_on(date(17), history, State.of(log), config), State.of([*log, rollback(2)])
+    assert [(each.kind, each.version, "ersion 2 " in each.message) for each in before] == [
+        ("input", 2, True),
+        ("decay", 2, True),
+    ]
+    assert standing(before, after) == alerts_on(date(17), history, after, config) == before[:1]
+
+
+def broken(day, **checks):
+    anomalies = [Anomaly(check=check, column=name, message="") for name, check in checks.items()]
+    return day.model_copy(update={"anomalies": anomalies, "rows": 100})
+
+
+def test_each_column_has_its_own_first_day_and_a_shifted_distribution_takes_two():
+    first, second = days(USUAL[:2])
+    history = [broken(first, a="distribution"), broken(second, a="distribution", b="missing", c="distribution")]
+    assert input_alerts(history[:1]) == []
+    assert [(each.columns, each.since) for each in input_alerts(history)] == [(["a"], date(0)), (["b"], date(1))]
+
+
 def test_a_rising_error_is_decay_unless_the_days_are_small_or_the_tolerance_is_wide():
     assert kinds(days([*USUAL, 1, 1, 1], "rmse")) == ["decay"]
     assert kinds(days([*USUAL, 1, 1, 1], "rmse", margin=0.2)) == []
@@ -51,7 +85,7 @@ def test_a_rising_error_is_decay_unless_the_days_are_small_or_the_tolerance_is_w
 def test_misplaced_confidence_shows_what_a_noisy_metric_hides():
     history = days([0.95, 0.85] * 8 + [0.85] * 3)
     assert kinds(history) == []
-    slopes = [Estimate(value=value, error=0.05) for value in [0.05, -0.05] * 8 + [-0.5] * 3]
+    slopes = [Estimate(value=value, error=0.05) for value in [1.05, 0.95] * 8 + [0.6] * 3]
     history = [
         day.model_copy(update={"confidence": {"slope": each}}) for day, each in zip(history, slopes, strict=True)
     ]
@@ -69,7 +103,7 @@ def test_a_limit_allows_for_noise_and_days_add_up(scores, expected):
     [({}, 30), ({"monitor": {"max_age_days": 3}}, 3), ({"schedule": {"cron": "0 0 1 * *"}}, 62)],
 )
 def test_a_model_grows_too_old(settings, allowed):
-    config, live = Pipeline.model_validate(SETTINGS | settings), night(1).recorded
+    config, live = Pipeline.model_validate(SETTINGS | settings), State.of([night(1)])
     assert alerts_on(date(allowed), [], live, config) == []
     assert [each.kind for each in alerts_on(date(allowed + 1), [], live, config)] == ["age"]
 

@@ -2,23 +2,29 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy.special import expit
 from sklearn import metrics
 from typer.testing import CliRunner
 
 import mlcore
 from mlcore.cli.app import app
+from mlcore.data.sources.partitions import current_partition
 from mlcore.monitoring.history import History
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.stages.plan import plan
-from mlcore.pipeline.stages.runner import run_monitor, run_stage
+from mlcore.pipeline.stages.runner import run_here, run_monitor, run_stage
 from mlcore.pipeline.targets import TARGETS
+from mlcore.serving.score_log import ScoreLog, Scores
 from mlcore.storage.workspace import Workspace
-from tests.pipelines import days_ago, sales, write_day, write_project
+from tests.pipelines import days_ago, network_project, sales, write_day, write_project
 from tests.registry.targets import pointer_target
 
 WHEN_NEEDED = "schedule.retrain=when_needed"
@@ -33,6 +39,11 @@ def monitored(file, back, *more):
     return {day["date"]: day for day in cli("monitor", file, "--date", days_ago(back), *more)["days"]}
 
 
+def alerts(file, back, *more):
+    found = cli("monitor", file, "--date", days_ago(back), *more)["alerts"]
+    return [(each["kind"], each["columns"], each["since"]) for each in found]
+
+
 def run(file, back, *overrides, **options):
     return mlcore.run(mlcore.load_config(file, overrides), days_ago(back), **options)
 
@@ -40,7 +51,7 @@ def run(file, back, *overrides, **options):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """Two nights, each of whose models went live, and five more days of rows."""
-    file = write_project(tmp_path_factory.mktemp("nights"), days=10, gate={"slices": ["colour"], "tolerance": 0.5})
+    file = network_project(tmp_path_factory.mktemp("nights"), days=10, gate={"slices": ["colour"], "tolerance": 0.5})
     return file.parent, [run(file, back).version for back in (6, 5)]
 
 
@@ -93,9 +104,81 @@ def test_days_without_labels_get_the_check_that_needs_none_and_are_scored_when_t
         (200, {}, False),
         (200, {}, True),
     ]
-    assert [each["kind"] for each in result["alerts"]] == ["drift"]
+    assert [each["kind"] for each in result["alerts"]] == ["input"]
+    assert alerts(file, 1, "--set", "validate.drift=false") == [("drift", [], str(days_ago(1)))]
     write_day(file.parent, days_ago(2), sales(days_ago(2)))
     assert monitored(file, 1)[str(days_ago(2))]["metrics"]["auc"] > 0.9
+
+
+def test_the_scores_that_were_given_are_joined_by_key_and_rows_are_scored_again_only_without_them(trained, file):
+    first, second = trained[1]
+    config, day = mlcore.load_config(file), days_ago(3)
+    rows = sales(day).assign(order=[7, *range(199)])
+    write_day(file.parent, day, rows)
+    # From the version that was not live, in another order, for some rows only, and with keys that were floats.
+    given = rows[20:].sample(frac=1, random_state=0).assign(p=lambda rows: expit(rows["size"] / 10 - 5))
+    given = pd.concat([given, rows[:1].assign(p=0.5)])
+    with ScoreLog(Workspace.of(config)).replacing(day) as add:
+        outputs = {"probabilities": np.column_stack([1 - given.p, given.p])}
+        add(Scores(first, {"order": pa.array(given.order.astype(float))}, outputs))
+
+    days = monitored(file, 3, "--set", "predict.key=[order, date]")
+    joined = days[str(day)]
+    assert [(each["version"], each["kept"]) for each in days.values()][1:] == [(second, False), (first, True)]
+    assert (joined["rows"], joined["note"]) == (180, "20 rows have no kept score, or share their key.")
+    assert joined["metrics"]["auc"] == pytest.approx(metrics.roc_auc_score(given.sold[:-1], given.p[:-1]))
+    assert joined["level"] == pytest.approx({"predicted": given.p[:-1].mean(), "observed": given.sold[:-1].mean()})
+
+    without_key = monitored(file, 3)[str(day)]
+    assert (without_key["kept"], without_key["rows"], "`predict.key`" in without_key["note"]) == (False, 200, True)
+    monitored(file, 3, "--set", "predict.key=order")
+    Workspace.of(config).scores.delete()
+    assert monitored(file, 3, "--set", "predict.key=order")[str(day)]["metrics"] == joined["metrics"]
+
+
+def test_an_alert_names_a_blank_feature_from_its_first_day_until_it_is_repaired_or_accepted(file):
+    for day in map(days_ago, (3, 2, 1)):
+        write_day(file.parent, day, sales(day).assign(size=None, sold=None))
+    assert alerts(file, 3) == alerts(file, 1) == [("input", ["size"], str(days_ago(3)))]
+    command = ["monitor", str(file), "--date", str(days_ago(1)), "--fail-on-alert"]
+    shown = CliRunner().invoke(app, command)
+    assert (shown.exit_code, "'size' is missing in 100.0% of the rows" in shown.stdout) == (5, True)
+    assert alerts(file, 0) == []
+    cli("accept", file, "--date", days_ago(3))
+    assert CliRunner().invoke(app, command).exit_code == 0
+    write_day(file.parent, days_ago(0), sales(days_ago(0)).drop(columns="colour"))
+    assert alerts(file, 0) == [("input", ["colour"], str(days_ago(0)))]
+
+
+def all_days(blank_from, unlabelled_from):
+    rows = pd.concat(sales(days_ago(back)).assign(day=str(days_ago(back)), back=back) for back in range(10))
+    return rows.assign(
+        size=rows["size"].mask(rows.back <= blank_from), sold=rows.sold.mask(rows.back <= unlabelled_from)
+    )
+
+
+def test_one_file_with_every_day_is_watched_from_the_first_day_that_was_served(file):
+    all_days(blank_from=5, unlabelled_from=5).to_csv(file.with_name("all.csv"))
+    one_file = ["--set", "data.path=all.csv", "--set", "data.time_column=day"]
+    assert alerts(file, 4, *one_file) == [("input", ["size"], str(days_ago(5)))]
+
+
+def test_a_night_queries_the_days_whose_labels_are_not_due_and_no_run_gets_those_rows(file):
+    def night(rows):
+        with closing(sqlite3.connect(file.with_name("shop.db"))) as database:
+            rows.to_sql("sales", database, if_exists="replace")
+        run_monitor(config, days_ago(3))
+        return [(each.columns, each.since) for each in History(Workspace.of(config)).latest().alerts]
+
+    query = {"query": "select size, colour, sold from sales where day = :date", "window_days": 5}
+    query["connection"] = f"sqlite:///{file.with_name('shop.db')}"
+    write_project(file.parent, days=0, data=query, schedule={"lag_days": 3})
+    config = mlcore.load_config(file)
+    night(all_days(blank_from=-1, unlabelled_from=2))
+    run_stage(plan(config, days_ago(3)), "validate")
+    assert night(all_days(blank_from=2, unlabelled_from=2)) == [(["size"], days_ago(2))]
+    assert night(all_days(blank_from=-1, unlabelled_from=2)) == []
+    assert current_partition(config, "data", days_ago(1)) is None
 
 
 def test_a_night_that_is_stopped_is_still_monitored_and_a_repeated_day_gets_no_score(file):
@@ -115,7 +198,7 @@ def test_when_needed_skips_until_something_calls_for_training(trained, file, cap
         run_monitor(run.config, run.plan.date)
         caplog.clear()
         with caplog.at_level("INFO", "mlcore"):
-            run_stage(run, "decide")
+            run_here(run, "decide")
         return "" if run.result() else caplog.text
 
     result = run(file, 4, WHEN_NEEDED)

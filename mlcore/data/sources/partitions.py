@@ -46,6 +46,14 @@ def refresh_window(config: Pipeline, date: dt.date, *, whole: bool = False, look
                 return
 
 
+def look_ahead(config: Pipeline, date: dt.date, last: dt.date) -> None:
+    """Read afresh the days up to `last` that a run for `date` does not reach. No run gets what this has read."""
+    for role, source in sources_for(config, date, looking=True).items():
+        if source.takes_snapshots and (reached := source.days[-1]):
+            for day in Span(reached, last).days[1:]:
+                source_of_days(config, role, Span(day, day), looking=True).refresh(day, always=True)
+
+
 def partitions_on(config: Pipeline, date: dt.date) -> list[Partition]:
     """That day's own partitions as they are now, one for each role."""
     partitions = []

@@ -1,44 +1,43 @@
-"""The monitor: scores the version that served each day of the window, and raises alerts."""
+"""The monitor: judges the scores and the inputs of each day of the window, and raises alerts."""
 
 import datetime as dt
 import functools
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mlcore.config import Pipeline
 from mlcore.config.events import closing_day
-from mlcore.data.events.needs import Span, logs_read, role_of, window_of
-from mlcore.data.sources.partitions import current_partition
-from mlcore.errors import DataError
-from mlcore.evaluation.metric_names import gate_direction
-from mlcore.monitoring.alerts import alerts_on
+from mlcore.data.events.needs import DAY, Span, logs_read, role_of, window_of
+from mlcore.data.sources.partitions import current_partition, look_ahead
+from mlcore.errors import ConfigError, DataError
+from mlcore.monitoring.alerts import alerts_on, standing
 from mlcore.monitoring.history import RECENT_DAYS, History
 from mlcore.monitoring.serving import ServedVersions
 from mlcore.records.data import Partition, Role
 from mlcore.records.monitoring import Monitored, MonitoredDay
-from mlcore.records.registry import Version
 from mlcore.registry.lineage import source_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.runs.plan import Plan
 from mlcore.runs.standalone import StandaloneRun
+from mlcore.serving.score_log import ScoreLog
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from mlcore.monitoring.scoring import VersionScorer
+    from mlcore.monitoring.inputs import InputWatch
 
 log = logging.getLogger(__name__)
-_DAY = dt.timedelta(days=1)
 
 
 def monitor(run: StandaloneRun) -> None:
     config, history, state = run.config, History(run.workspace), Registry(run.workspace).state()
     if config.has_days:
-        _score_days(run, history, state)
+        _look_ahead(config, run.date)
+        _judge_days(run, history, state)
     # A run for an old date must not turn back what the pages show.
-    scored = [day.date for day in history.days(run.date + _DAY) if day.metrics]
+    scored = [day.date for day in history.days(run.date + DAY) if day.metrics]
     current = status_on(config, max(scored, default=run.date), RECENT_DAYS)
     history.store_latest(current)
     for alert in current.alerts:
@@ -50,56 +49,70 @@ def status_on(config: Pipeline, date: dt.date, most_days: int | None = None) -> 
     workspace = Workspace.of(config)
     history, state = History(workspace), Registry(workspace).state()
     days, latest = history.days(last=_last_day(config, date), most=most_days), history.latest()
-    since = {(each.kind, each.metric): each.since for each in (latest.alerts if latest else [])}
+    # The first day of a decay is an estimate, and notifiers must not hear of it again when that moves.
+    before = [each for each in (latest.alerts if latest else []) if each.kind not in ("input", "drift")]
+    told = {(each.kind, each.metric): each.since for each in standing(before, state)}
     alerts = [
-        each.model_copy(update={"since": min(each.since, since.get((each.kind, each.metric), each.since))})
-        for each in alerts_on(date, days, state.live_version, config)
+        each.model_copy(update={"since": min(each.since, told.get((each.kind, each.metric), each.since))})
+        for each in alerts_on(date, days, state, config)
     ]
     return Monitored(date=date, days=days, alerts=alerts)
 
 
 def _last_day(config: Pipeline, date: dt.date) -> dt.date:
     """The days after a run's date are over too, although their labels are not due."""
-    return max(date, min(date + config.schedule.lag_days * _DAY, config.schedule.local_day()) - _DAY)
+    return max(date, min(date + config.schedule.lag_days * DAY, config.schedule.local_day()) - DAY)
 
 
-def _score_days(run: StandaloneRun, history: History, state: State) -> None:
+def _look_ahead(config: Pipeline, date: dt.date) -> None:
+    try:
+        look_ahead(config, date, _last_day(config, date))
+    except ConfigError as error:  # A job on Vertex AI is not given the query's connection.
+        log.warning("monitor: The days after %s were not queried, so their inputs are not watched. %s", date, error)
+
+
+def _judge_days(run: StandaloneRun, history: History, state: State) -> None:
     config, date = run.config, run.date
-    served = ServedVersions(state, config.schedule)
-    if served.first_day is None:
+    served, scores = ServedVersions(state, config.schedule), ScoreLog(run.workspace)
+    if served.first_day is None or state.versions.keys() <= state.removed:
         return
-    first = max(window_of(config, date).first, served.first_day)
-    last = _last_day(config, date)
-    days = {each.date: each for each in history.days(first - RECENT_DAYS * _DAY, last, empty=True)}
+    span = Span(max(window_of(config, date).first, served.first_day), _last_day(config, date))
+    days = {each.date: each for each in history.days(span.first - RECENT_DAYS * DAY, span.last, empty=True)}
     partition_of = functools.cache(functools.partial(_partition, config))
-
-    @functools.lru_cache(maxsize=1)
-    def scorer(number: int) -> "VersionScorer":
-        from mlcore.monitoring.scoring import VersionScorer
-
-        return VersionScorer(run, state.versions[number])
-
-    for day in (first + count * _DAY for count in range((last - first).days + 1)):
-        known = days.get(day)
+    watch = recorder = None
+    for day in span.days:
+        known, stamp = days.get(day), scores.stamp(day)
         labels_due = closing_day(config, day) <= date or bool(known and known.metrics)
-        partition = _inputs(config, day, labels_due, partition_of)
-        if partition is None or (number := known.version if known else served.on(day)) is None:
+        partition, live = _inputs(config, day, labels_due, partition_of), known.version if known else served.on(day)
+        if partition is None or not (live or stamp):
             continue
-        source = fingerprint(source_of(partition).digest, labels_due)
-        if known and known.source == source:
+        source = fingerprint(source_of(partition).digest, labels_due, stamp, config.key)
+        # The figures of scores that retention has removed since are better than any that could be made now.
+        is_current = known and (known.source == source or (known.kept and known.metrics and not stamp))
+        # A day that looks broken is judged again, because it or a day before it may have been accepted or repaired.
+        if is_current and known and not known.looks_broken:
             continue
-        figures: dict[str, Any] | None = None
-        if number not in state.removed:
-            earlier = [days[each] for each in sorted(days) if each < day]
-            figures = scorer(number).figures(day, partition, labels_due, earlier, known.content if known else "")
-        elif known is None:
-            figures = {"note": "Retention removed the version before the day was scored."}
-        if figures is None and known:
-            days[day] = known.model_copy(update={"source": source})
-        else:
-            fields = {"date": day, "replayed": served.is_replayed(day), "source": source, **(figures or {})}
-            days[day] = _record(run.workspace, state.versions[number], fields)
-        history.store(days[day])
+        watch, record = watch or _watch(run, state, day), known
+        if not is_current:
+            from mlcore.monitoring.days import DayRecorder
+
+            recorder = recorder or DayRecorder(run, state, watch)
+            record = recorder.record(day, partition, live, known, labels_due=labels_due)
+        if record:
+            record = watch.judged(record, [days[each] for each in sorted(days) if each < day])
+            days[day] = record.model_copy(
+                update={"source": source, "replayed": not record.kept and served.is_replayed(day)}
+            )
+            history.store(days[day])
+            _log(record)
+
+
+def _watch(run: StandaloneRun, state: State, first: dt.date) -> "InputWatch":
+    from mlcore.monitoring.inputs import InputWatch
+
+    newest = state.versions[max(state.versions.keys() - state.removed)]
+    plan = Plan.read(run.workspace.home / newest.run / "plan.json")
+    return InputWatch(plan.model_copy(update={"config": run.config}), first)
 
 
 def _inputs(
@@ -121,12 +134,8 @@ def _partition(config: Pipeline, role: Role, day: dt.date | None) -> Partition |
         return None
 
 
-def _record(workspace: Workspace, version: Version, fields: dict[str, Any]) -> MonitoredDay:
-    # By the version's own settings, which may differ from today's. A day without a score needs no direction.
-    plan = Plan.read_if_present(workspace.home / version.run / "plan.json") if fields.get("metrics") else None
-    direction = gate_direction(plan.config, version.metric) if plan else "max"
-    day = MonitoredDay(version=version.number, metric=version.metric, direction=direction, **fields)
+def _log(day: MonitoredDay) -> None:
     if day.rows or day.note:
-        score = "" if day.score is None else f"{day.metric} {day.score:.4g} on {day.rows:,} rows. "
+        how = "by the scores that were kept" if day.kept else "scored again"
+        score = "" if day.score is None else f"{day.metric} {day.score:.4g} on {day.rows:,} rows, {how}. "
         log.info("monitor: %s, version %d: %s%s", day.date, day.version, score, day.note)
-    return day

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
+from mlcore.monitoring.alerts import standing
 from mlcore.monitoring.history import History
 from mlcore.pipeline.targets import targets_behind
 from mlcore.records.monitoring import Alert, MonitoredDay
@@ -51,9 +52,7 @@ def read_summary(listing: Listing) -> Overview:
     """Enough for one line: it leaves out the recent runs and their days."""
     registry = Registry(listing.workspace)
     state, monitored = registry.state(), History(listing.workspace).latest()
-    served, alerts = (monitored.days, monitored.alerts) if monitored else ([], [])
-    # The monitor runs before the night's model is published.
-    alerts = [each for each in alerts if each.kind != "age" or each.version == state.live]
+    served, alerts = (monitored.days, standing(monitored.alerts, state)) if monitored else ([], [])
     # A run whose promotion a target has missed shows that as its failure.
     change = state.last_change_entry
     config = settings_of(listing) if change and change.by else None
