@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from workload import CATEGORIES, NUMBERS, day_number, flights
 
 WINDOW_DAYS = 28
+GENERATED = [f"x{place}" for place in range(8)]
 
 
 class Feed:
@@ -28,9 +29,9 @@ class Feed:
         numbers = ((rows[self.numbers] - self._scale[0]) / self._scale[1]).to_numpy()
         return np.hstack([numbers, *(rows[[name]].to_numpy() == values for name, values in self._values.items())])
 
-    def predict(self, trained: int, day: int, rows: pd.DataFrame | None = None) -> np.ndarray:
-        """With the model of one night, for a day or for a damaged copy of it."""
-        return self.model(trained).predict_proba(self._inputs[day] if rows is None else self.inputs(rows))[:, 1]
+    def predict(self, trained: int, day: int) -> np.ndarray:
+        """With the model of one night."""
+        return self.model(trained).predict_proba(self._inputs[day])[:, 1]
 
     def _train(self, night: int) -> LogisticRegression:
         window = slice(max(night + 1 - WINDOW_DAYS, 0), night + 1)
@@ -42,14 +43,18 @@ def real_flights(data: Path) -> Feed:
     return Feed(flights(data), "late", NUMBERS, CATEGORIES)
 
 
-def sudden_drifts(seed: int, days: int = 365, rows: int = 1000, every: int = 90) -> Feed:
+def sudden_drifts(seed: int, every: int) -> Feed:
+    return Feed(generated(seed, every), "y", GENERATED, [])
+
+
+def generated(seed: int, every: int, days: int = 365, rows: int = 1000) -> pd.DataFrame:
     """Three of eight coefficients are drawn anew every so many days. The inputs never change, so only labels tell."""
     random = np.random.default_rng(seed)
-    names, weights, frames = [f"x{place}" for place in range(8)], random.normal(size=8), []
+    names, weights, frames = GENERATED, random.normal(size=8), []
     for number in range(1, days + 1):
         if number % every == every * 2 // 3:
             weights[random.choice(8, 3, replace=False)] = random.normal(size=3)
         inputs = random.normal(size=(rows, 8))
         labels = random.logistic(size=rows) < 2.5 * inputs @ weights / np.linalg.norm(weights)
         frames.append(pd.DataFrame(inputs, columns=names).assign(y=labels.astype(int), day=day_number(number)))
-    return Feed(pd.concat(frames), "y", names, [])
+    return pd.concat(frames)
