@@ -24,7 +24,8 @@ def monitor_through(config: Pipeline, date: dt.date) -> Monitored:
     if first and state.latest_live_date:
         refresh_window(config, date, looking=True)
         last = min(date, state.latest_live_date + _LONGEST_STRETCH)
-        wide = config.data.model_copy(update={"window_days": max((last - first).days + 1, 1)})
+        # Never narrower: a short window implies another split, which a history or an outcome refuses.
+        wide = config.data.model_copy(update={"window_days": max((last - first).days + 1, config.data.window_days)})
         run_monitor(config.model_copy(update={"data": wide}), last)
         if last < date:
             run_monitor(config, date)
