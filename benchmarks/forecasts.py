@@ -25,8 +25,7 @@ from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.scoring import score
 from mlcore.learners.labelled import labelled
 from mlcore.records.training import Exported
-from mlcore.runs.lookup import latest_run
-from mlcore.runs.run import Run
+from mlcore.runs.run import Run, latest_run
 from mlcore.serving.predictor import load_model
 
 MONTH_ENDS = {"March": "2013-03-31", "June": "2013-06-30", "September": "2013-09-30", "December": "2013-12-30"}

@@ -14,7 +14,7 @@ import pandas as pd
 import mlcore
 from benchmarks import workload
 from mlcore.records.evaluation import Evaluation
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 
 
 def run(folder: Path, date: object = None, **settings: Any) -> mlcore.RunResult:

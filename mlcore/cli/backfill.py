@@ -6,8 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import FirstDay, Jobs, LastDay
+from mlcore.cli.command import FirstDay, Invocation, Jobs, LastDay
 from mlcore.cli.text import metrics_text, table_text
 from mlcore.pipeline.commands.backfill import Night, days_between, run_backfill
 from mlcore.records.run import Failure

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Date, KeepFormulas
+from mlcore.cli.command import Date, Invocation, KeepFormulas
 from mlcore.cli.text import fields_text, table_text, yaml_text
 from mlcore.learners.from_run import dataset_of, tuned_learner, warm_start_of
 from mlcore.pipeline.stages.plan import draft_plan, resolve_date

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Date, FirstDay, Jobs, LastDay
+from mlcore.cli.command import Date, FirstDay, Invocation, Jobs, LastDay
 from mlcore.cli.text import table_text
 from mlcore.errors import ALERT_EXIT_STATUS, ConfigError
 from mlcore.pipeline.commands.backfill import days_between
@@ -56,7 +55,7 @@ def backtest(
 ) -> None:
     """Replay a range of nights under several settings or cadences, and say which to choose. Production is untouched."""
     from mlcore.pipeline.commands import backtest as replays
-    from mlcore.report.backtest import plot_backtest
+    from mlcore.report.plots import plot_backtest
 
     plot = (plot or cli.file.with_name("backtest.png")).absolute()
     if plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():

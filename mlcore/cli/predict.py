@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Checkpoint, KeepFormulas, VersionNumber
+from mlcore.cli.command import Checkpoint, Invocation, KeepFormulas, VersionNumber
 from mlcore.cli.text import fields_text
 from mlcore.config import Pipeline
 from mlcore.config.loading import with_overrides
@@ -14,7 +13,7 @@ from mlcore.data.events.needs import as_found_today
 from mlcore.errors import ConfigError
 from mlcore.pipeline.stages.export import export_checkpoint
 from mlcore.pipeline.stages.plan import parse_date
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.serving.model_choice import ChosenModel, choose_model
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from rich.filesize import decimal
 from typer import Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Reason
+from mlcore.cli.command import Invocation, Reason
 from mlcore.cli.text import metrics_text, table_text, yaml_text
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands import intervene

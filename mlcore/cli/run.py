@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Date, KeepFormulas, RunId
+from mlcore.cli.command import Date, Invocation, KeepFormulas, RunId
 from mlcore.cli.text import fields_text, metrics_text, table_text
 from mlcore.config import Pipeline
 from mlcore.data.events.needs import log_of
@@ -26,8 +25,7 @@ from mlcore.records.run import RunResult
 from mlcore.records.training import Exported, Refitted, Selected, Trained, Transformed, Tuned
 from mlcore.records.validation import Validated
 from mlcore.registry.candidate import served_output
-from mlcore.runs.lookup import latest_run
-from mlcore.runs.run import Run
+from mlcore.runs.run import Run, latest_run
 from mlcore.storage import Location, locate_given
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Checkpoint, VersionNumber
+from mlcore.cli.command import Checkpoint, Invocation, VersionNumber
 from mlcore.cli.text import fields_text, metrics_text, table_text
 from mlcore.errors import ConfigError
 from mlcore.evaluation.wording import figure

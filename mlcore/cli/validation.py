@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from mlcore.cli.command import Invocation
-from mlcore.cli.options import Date, Reason
+from mlcore.cli.command import Date, Invocation, Reason
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.intervene import accept_day
 from mlcore.pipeline.stages.plan import plan

@@ -11,9 +11,9 @@ from mlcore.evaluation.metrics import compute_metrics
 from mlcore.evaluation.threshold import fit_threshold
 from mlcore.features.transform.files import WEIGHT
 from mlcore.learners.dataset import Arrays
+from mlcore.libraries import tf
 from mlcore.records.model import LabelSpec
 from mlcore.serving.export.writing import TensorPredictor
-from mlcore.tasks.libraries import tf
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
 

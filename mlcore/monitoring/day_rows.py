@@ -24,8 +24,7 @@ from mlcore.data.sources.partitions import current_partition
 from mlcore.errors import DataError
 from mlcore.records.data import Partition, SplitRule
 from mlcore.records.registry import Version
-from mlcore.runs.run import Run
-from mlcore.runs.standalone import StandaloneRun
+from mlcore.runs.run import Run, StandaloneRun
 
 
 class AbsentColumns(DataError):

@@ -15,7 +15,7 @@ from mlcore.records.data import Partition
 from mlcore.records.monitoring import MonitoredDay
 from mlcore.records.validation import Anomaly
 from mlcore.registry.state import State
-from mlcore.runs.standalone import StandaloneRun
+from mlcore.runs.run import StandaloneRun
 from mlcore.serving.score_log import ScoreLog
 from mlcore.storage.fingerprints import fingerprint
 

@@ -26,7 +26,7 @@ from mlcore.monitoring.kept_scores import KeptScores, answered, keys_of
 from mlcore.records.model import SPEC_FILE, ModelSpec
 from mlcore.records.registry import Version
 from mlcore.registry.targets.serving_folder import model_location
-from mlcore.runs.standalone import StandaloneRun
+from mlcore.runs.run import StandaloneRun
 from mlcore.serving.predictor import Predictor, load_model
 from mlcore.tasks import task_of
 from mlcore.validation.repeats import repeats

@@ -13,7 +13,7 @@ from mlcore.records.encoders import ENCODER
 from mlcore.records.run import StageRecord
 from mlcore.records.training import EXAMPLES, Transformed
 from mlcore.registry.state import State
-from mlcore.runs.standalone import REQUEST_FILE
+from mlcore.runs.run import REQUEST_FILE
 from mlcore.storage import Entry, Location
 from mlcore.storage.outputs import MANIFEST, TRIMMED_MANIFEST, USE_PRECISION, Manifest
 from mlcore.storage.workspace import Workspace

@@ -1,19 +1,27 @@
-"""A run as its stages see it: the stored plan, and what the stages before have produced."""
+"""A run as its stages see it: the stored plan, and what the stages before have produced. And how to find one."""
 
 import datetime as dt
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Self
 
 from mlcore.config import Pipeline
 from mlcore.config.execution import STAGE_ORDER
-from mlcore.errors import MlcoreError
+from mlcore.errors import ConfigError, MlcoreError
+from mlcore.records.base import Record
 from mlcore.records.registry import Answer
 from mlcore.records.run import Failure, RunResult, StageRecord, Withheld
 from mlcore.runs.plan import Plan
+from mlcore.runs.usercode import UserCode
 from mlcore.storage import Location, locate
+from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output, R
 from mlcore.storage.workspace import Workspace
+
+REQUEST_FILE = "request.json"
 
 
 @dataclass(frozen=True)
@@ -127,3 +135,75 @@ class DraftRun(Run):
 
     def record_stage(self, name: str, record: StageRecord) -> None:
         self.done[name] = record
+
+
+def run_folder(workspace: Workspace, run_id: str) -> Location:
+    """The folder of a run's plans. An id is any text, so one that is unfit for a path is rewritten."""
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", run_id)[:100]
+    return workspace.runs / (name if name and name == run_id else f"{name}-{fingerprint(run_id)[:8]}")
+
+
+def plans_in(folder: Location) -> list[Location]:
+    """The folders of the plans at any depth inside, newest first."""
+    plans = [entry for entry in folder.files() if re.search(r"/\d+/plan\.json$", entry.url)]
+    plans.sort(key=lambda entry: (entry.modified, entry.url), reverse=True)
+    return [locate(entry.url).parent for entry in plans]
+
+
+def latest_run(config: Pipeline, date: dt.date | None = None, run_id: str | None = None, done: str = "plan") -> Run:
+    """The newest stored plan that has done a stage, of one date or one run if those are given."""
+    workspace = Workspace.of(config)
+    folder = run_folder(workspace, run_id) if run_id else workspace.runs
+    for stored in plans_in(folder):
+        run = Run.open(stored.url)
+        if date in (None, run.plan.date) and (done == "plan" or run.stage(done)):
+            return run
+    which = (f" with the id {run_id!r}" if run_id else "") + (f" for {date}" if date else "")
+    cure = "`mlcore transform` starts one." if done == "plan" else f"It has to be one in which {done} has ended."
+    raise ConfigError(f"{config.name} has no stored run{which} in {workspace.home}. {cure}")
+
+
+class StepRequest(Record):
+    config: Pipeline
+    date: dt.date
+    created: dt.datetime
+    code: dict[str, UserCode]
+    is_backfill: bool = False
+
+
+@dataclass(frozen=True)
+class StandaloneRun(BaseRun):
+    """One step that needs only settings and a date, such as the monitor. It has no plan and no stages."""
+
+    request: StepRequest
+
+    @property
+    def config(self) -> Pipeline:
+        return self.request.config
+
+    @property
+    def date(self) -> dt.date:
+        return self.request.date
+
+
+@contextmanager
+def standalone_run(
+    run_id: str,
+    config: Pipeline,
+    date: dt.date,
+    code: Mapping[str, UserCode] | None = None,
+    *,
+    is_backfill: bool = False,
+) -> Iterator[StandaloneRun]:
+    """Stored for the length of the block, so that a launcher can start it and retention spares what it uses."""
+    request = StepRequest(
+        config=config, date=date, created=dt.datetime.now(dt.UTC), code=dict(code or {}), is_backfill=is_backfill
+    )
+    run = StandaloneRun(run_folder(Workspace.of(config), run_id) / "request", request)
+    request.write(run.folder / REQUEST_FILE)
+    try:
+        yield run
+    finally:
+        # A job that is still running is left for the retry to follow.
+        if not (run.folder / "launches").children():
+            run.folder.parent.delete()

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from mlcore.libraries import np, pa
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
-from mlcore.tasks.libraries import np, pa
 
 _KEY, _OUTPUT = "key.", "output."
 

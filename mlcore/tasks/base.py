@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from mlcore.config import Pipeline
+from mlcore.libraries import np, pa, tf
 from mlcore.records.base import Record
 from mlcore.records.evaluation import Curves
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.scored import Scored
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
+from mlcore.libraries import np, special, tf
 from mlcore.records.evaluation import BinaryCurves, Curves, Line
 from mlcore.records.model import LabelSpec
 from mlcore.records.monitoring import Estimate, Level
@@ -20,7 +21,6 @@ from mlcore.tasks.classification import (
     log_loss_terms,
     share_estimates,
 )
-from mlcore.tasks.libraries import np, special, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.scored import Scored
 

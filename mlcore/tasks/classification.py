@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
+from mlcore.libraries import np, pa, tf
 from mlcore.records.evaluation import Confusion, Curves
 from mlcore.records.model import LabelSpec
 from mlcore.records.monitoring import Estimate
 from mlcore.tasks.base import LabelTally, ServedColumn, Task
-from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.scored import Scored
 
 MAX_CLASSES = 10_000

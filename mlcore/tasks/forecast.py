@@ -10,10 +10,10 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.config.forecast import quantile_name
+from mlcore.libraries import np, tf
 from mlcore.records.evaluation import Curves, ForecastSample
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally
-from mlcore.tasks.libraries import np, tf
 from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
 from mlcore.tasks.quantiles import QUANTILE_METRICS, pinball_losses
 from mlcore.tasks.regression import PLOTTED_LABELS, Regression, error_terms

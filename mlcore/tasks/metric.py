@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from mlcore.tasks.libraries import np
+from mlcore.libraries import np
 from mlcore.tasks.scored import Scored
 
 Direction = Literal["min", "max"]

@@ -8,8 +8,8 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
+from mlcore.libraries import np, tf
 from mlcore.tasks.classification import MAX_CLASSES, SURE, Classification, log_loss_terms, share_estimates
-from mlcore.tasks.libraries import np, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.scored import Scored
 

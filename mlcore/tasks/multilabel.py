@@ -15,6 +15,7 @@ from mlcore.config import Pipeline
 from mlcore.config.events import is_of_label
 from mlcore.config.gate import ThresholdTarget
 from mlcore.errors import DataError
+from mlcore.libraries import np, pa, special, tf
 from mlcore.records.evaluation import Curves, TagScore
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally, ServedColumn, Task
@@ -26,7 +27,6 @@ from mlcore.tasks.classification import (
     new_class_notes,
     value_counts,
 )
-from mlcore.tasks.libraries import np, pa, special, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.scored import Scored
 

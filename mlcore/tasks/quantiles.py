@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mlcore.libraries import np, tf
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.libraries import np, tf
 from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
 from mlcore.tasks.scored import Scored
 

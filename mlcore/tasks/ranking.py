@@ -13,10 +13,10 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
+from mlcore.libraries import np, pa, tf
 from mlcore.records.evaluation import Curves, Line
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally, Task
-from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.scored import Scored
 

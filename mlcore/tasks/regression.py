@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 from mlcore.config import Pipeline
 from mlcore.config.forecast import quantile_name
 from mlcore.errors import DataError
+from mlcore.libraries import np, pa, tf
 from mlcore.records.evaluation import Curves, Residuals
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally, ServedColumn, Task
-from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.losses import LOSSES, Loss
 from mlcore.tasks.metric import Metric, mean_over_labels
 from mlcore.tasks.quantiles import QUANTILE_METRICS, lacking_metrics, pinball, pinball_losses

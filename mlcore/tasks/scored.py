@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from mlcore.config.tasks import load_task
+from mlcore.libraries import np
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.libraries import np
 
 if TYPE_CHECKING:
     from mlcore.tasks.base import Task

@@ -10,7 +10,7 @@ from mlcore.errors import DataError
 from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages.plan import plan
 from mlcore.registry.log import Registry
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.ui import actions, catalog, outcomes
 from mlcore_airflow.ui.overview import read_summary

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from mlcore.config import load_config
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore_airflow.local import LocalAirflow
 from mlcore_airflow.local.api import run_path
 from mlcore_airflow.local.server import USERNAME

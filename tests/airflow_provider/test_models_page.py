@@ -15,7 +15,7 @@ from mlcore.records.monitoring import Alert, Monitored, MonitoredDay
 from mlcore.records.registry import LogEntry
 from mlcore.records.run import Failure
 from mlcore.registry.log import Registry
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.ui.actions import actions_for
 from mlcore_airflow.ui.catalog import DagRun, Listing

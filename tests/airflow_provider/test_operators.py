@@ -23,7 +23,7 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.history import history_of
 from mlcore.registry.log import Registry
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.storage.gcs_client import KEY
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow import PlanOperator, PredictOperator, ValidateOperator, live_model, retraining_dag

@@ -15,7 +15,7 @@ from mlcore.config import load_config
 from mlcore.data.sources.databases import database_at
 from mlcore.data.sources.databases.database import Query
 from mlcore.errors import ConfigError
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore_airflow import trigger_params
 from mlcore_airflow.local import Api, LocalAirflow
 from mlcore_airflow.local.api import run_path

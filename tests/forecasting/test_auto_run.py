@@ -12,7 +12,7 @@ from mlcore.config import Pipeline
 from mlcore.config.loading import with_overrides
 from mlcore.pipeline.commands.monitor import monitor_through
 from mlcore.records.training import Selected, Transformed
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.serving.batch import predict_file
 from tests.series import START, day, settings_of
 

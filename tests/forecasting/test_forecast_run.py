@@ -14,7 +14,7 @@ import mlcore
 from mlcore.config import load_config
 from mlcore.errors import DataError
 from mlcore.records.evaluation import Evaluation
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.serving.batch import predict_file
 from tests.series import START, day, settings_of
 

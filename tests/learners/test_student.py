@@ -14,7 +14,7 @@ from mlcore.learners.from_run import dataset_of, tuned_learner, valid_of
 from mlcore.learners.setup import Setup
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Trained
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from tests.encoders import write_bert
 from tests.pipelines import LAST_DAY, sales, write_project
 from tests.series import settings_of

@@ -1,8 +1,8 @@
 """A task that mlcore does not have: the label is a share from 0 to 1, and is learned by cross-entropy."""
 
 from mlcore.errors import DataError
+from mlcore.libraries import np, pa, tf
 from mlcore.tasks.base import ServedColumn
-from mlcore.tasks.libraries import np, pa, tf
 from mlcore.tasks.metric import Metric
 from mlcore.tasks.regression import Regression
 

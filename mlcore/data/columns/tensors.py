@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from mlcore.config.features import Feature
 from mlcore.data.columns.declared import NULL_MARKER
+from mlcore.libraries import tf
 from mlcore.records.data import Windowing
 from mlcore.records.model import Spelling, TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 Tensors = Mapping[str, tf.Tensor]
 # What Arrow trims from a cell.

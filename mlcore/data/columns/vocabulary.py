@@ -12,9 +12,9 @@ import numpy as np
 
 from mlcore.config.features import Feature
 from mlcore.data.columns.tensors import Encoding
+from mlcore.libraries import tf
 from mlcore.records.model import TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 
 @dataclass(frozen=True)

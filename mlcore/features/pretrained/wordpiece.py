@@ -4,7 +4,7 @@ import functools
 import re
 
 from mlcore.features.pretrained.supported import Vocabulary
-from mlcore.tasks.libraries import tf
+from mlcore.libraries import tf
 
 # Without the surrogates, and the planes that are empty or private.
 _CODE_POINTS = (range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000))

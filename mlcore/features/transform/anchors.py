@@ -13,10 +13,10 @@ from mlcore.data.columns.tensors import describe_numbers
 from mlcore.data.ingest.pieces import flat_values
 from mlcore.features.transform.statistical import statistical_forecasts
 from mlcore.features.transform.windows import WindowEncoder
+from mlcore.libraries import tf
 from mlcore.records.model import InputSpec, LabelSpec, TensorSpec
 from mlcore.storage import Location
 from mlcore.tasks.forecast import floor_of
-from mlcore.tasks.libraries import tf
 
 ANCHORS, SUMMARY, SIZE = "history_forecasts", "history_summary", "history_size"
 # The least unit, as a share of the level. Where inputs are known ahead, one of them may move even a constant series.

@@ -11,10 +11,10 @@ from mlcore.config import Pipeline
 from mlcore.config.features import Feature
 from mlcore.data.columns import tensors_of
 from mlcore.data.columns.tensors import Encoding
+from mlcore.libraries import tf
 from mlcore.records.data import Windowing
 from mlcore.records.model import InputSpec, TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 
 class Encoder(Protocol):

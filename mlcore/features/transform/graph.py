@@ -11,9 +11,9 @@ import pyarrow as pa
 from mlcore.data.columns import tensors_of
 from mlcore.data.columns.declared import TARGET
 from mlcore.data.ingest.pieces import as_lists, flat_values
+from mlcore.libraries import tf
 from mlcore.records.model import InputSpec
 from mlcore.storage import locate
-from mlcore.tasks.libraries import tf
 
 PACKED = "__mlcore_numbers"
 """A graph's input of [batch, numbers]. tf.Transform's time grows with the square of a graph's inputs."""

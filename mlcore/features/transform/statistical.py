@@ -6,8 +6,8 @@ choices by how well they would have forecast it one step ahead.
 
 import numpy as np
 
+from mlcore.libraries import tf
 from mlcore.records.data import Windowing
-from mlcore.tasks.libraries import tf
 
 BASELINE = "statistical"
 """The mean of exponential smoothing and Theta or, for a window of mostly zeros, the intermittent forecast."""

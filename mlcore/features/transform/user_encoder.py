@@ -15,11 +15,11 @@ from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.splits import Splits
 from mlcore.errors import UserCodeError
 from mlcore.features.transform.encoders import inputs_of
+from mlcore.libraries import tf
 from mlcore.records.model import InputSpec, LabelSpec, TensorSpec
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import Location
 from mlcore.tasks import task_class
-from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from mlcore.data.columns.timestamp.tensors import holiday_counts, window_clock
 from mlcore.data.ingest.holidays import holiday_dates
 from mlcore.errors import UserCodeError
 from mlcore.features.transform.encoders import Encoder, TableEncoder, inputs_of
+from mlcore.libraries import tf
 from mlcore.records.data import SplitRule, Windowing
 from mlcore.records.model import InputSpec, TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.scoring import Scores, scored_by, scores_of
 from mlcore.learners.selection import Criterion
 from mlcore.learners.setup import Setup
+from mlcore.libraries import tf
 from mlcore.records.training import Member
-from mlcore.tasks.libraries import tf
 from mlcore.tasks.scored import Scored
 
 Blended = tuple[Scores, list[Member], Arrays]

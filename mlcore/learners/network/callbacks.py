@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from mlcore.libraries import keras
 from mlcore.runs.usercode import UserCode, blame
-from mlcore.tasks.libraries import keras
 
 
 class UserCallbacks:

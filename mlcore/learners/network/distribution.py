@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError, MlcoreError, UserCodeError
+from mlcore.libraries import tf
 from mlcore.runs.usercode import UserCode
-from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

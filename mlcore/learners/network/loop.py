@@ -22,10 +22,10 @@ from mlcore.learners.network.steps import Scorer, Stepper
 from mlcore.learners.scoring import scores_of
 from mlcore.learners.selection import Criterion, last_progress
 from mlcore.learners.setup import Setup
+from mlcore.libraries import keras
 from mlcore.records.model import Design
 from mlcore.records.training import Checkpoint, Trained
 from mlcore.runs.usercode import UserCode
-from mlcore.tasks.libraries import keras
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
+from mlcore.libraries import tf
 from mlcore.records.training import Checkpoint
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30

@@ -12,8 +12,8 @@ from mlcore.learners.network.distribution import Cluster
 from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.recipe import Schedule
 from mlcore.learners.scoring import beside
+from mlcore.libraries import keras, tf
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import keras, tf
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
 

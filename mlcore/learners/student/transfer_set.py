@@ -17,11 +17,11 @@ from mlcore.data.ingest.pieces import as_lists, flat_values
 from mlcore.features.transform.files import WEIGHT, write_examples
 from mlcore.learners.base import Fitted
 from mlcore.learners.dataset import Arrays, Dataset
+from mlcore.libraries import tf
 from mlcore.records.model import Design
 from mlcore.records.training import ExampleFile
 from mlcore.storage import Location
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import tf
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import columns_of
 from mlcore.errors import ConfigError, DataError
+from mlcore.libraries import tf
 from mlcore.records.model import InputSpec, ModelSpec, UserCall, ValueType
 from mlcore.records.training import Transformed
 from mlcore.serving.predictor import Predictor
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import tf
 
 _SAMPLE_ROWS = 2048
 _ROUNDING = 1e-2

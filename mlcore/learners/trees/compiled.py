@@ -9,7 +9,7 @@ a walk down the trees would gather single numbers, at several nanoseconds each.
 import numpy as np
 
 from mlcore.learners.trees.forest import MAX_LEAVES, Forest
-from mlcore.tasks.libraries import tf
+from mlcore.libraries import tf
 
 # A block of trees tells few ranges apart, so the table is much smaller if each block has lines of its own.
 _BLOCK = 128

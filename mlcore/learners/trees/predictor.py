@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from mlcore.learners.trees.compiled import CompiledForest
 from mlcore.learners.trees.forest import Forest
+from mlcore.libraries import tf
 from mlcore.records.model import TensorSpec
 from mlcore.records.training import Transformed
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import tf
 
 # Trees get a flag for each of a text's most frequent tokens, and of the most frequent tags.
 _FLAGS = {"tokens": 200, "tags": 500}

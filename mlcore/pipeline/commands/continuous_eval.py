@@ -23,8 +23,7 @@ from mlcore.records.base import Record
 from mlcore.records.model import SPEC_FILE
 from mlcore.records.training import Checkpoint, Trained
 from mlcore.registry.targets.serving_folder import MARKER
-from mlcore.runs.lookup import latest_run
-from mlcore.runs.run import Run
+from mlcore.runs.run import Run, latest_run
 from mlcore.storage import Location, locate
 from mlcore.storage.outputs import Output
 

@@ -32,8 +32,7 @@ from mlcore.records.evaluation import IMPORTANCE_FILE, Evaluation, Importance
 from mlcore.records.registry import Version
 from mlcore.registry.log import Registry
 from mlcore.registry.targets.serving_folder import held_out_model, model_location
-from mlcore.runs.lookup import latest_run
-from mlcore.runs.run import Run
+from mlcore.runs.run import Run, latest_run
 from mlcore.serving.model_choice import choose_model
 from mlcore.storage import Location, locate
 from mlcore.storage.workspace import Workspace

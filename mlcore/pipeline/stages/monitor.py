@@ -20,7 +20,7 @@ from mlcore.registry.lineage import source_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.runs.plan import Plan
-from mlcore.runs.standalone import StandaloneRun
+from mlcore.runs.run import StandaloneRun
 from mlcore.serving.score_log import ScoreLog
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace

@@ -24,10 +24,8 @@ from mlcore.records.run import StageRecord
 from mlcore.registry.lineage import base_model_for, refresh_for_run
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.runs.lookup import run_folder
 from mlcore.runs.plan import Plan
-from mlcore.runs.run import BaseRun, Run
-from mlcore.runs.standalone import standalone_run
+from mlcore.runs.run import BaseRun, Run, run_folder, standalone_run
 from mlcore.runs.usercode import UserCode
 from mlcore.storage import locate
 from mlcore.storage.durable_root import require_durable_root

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from mlcore.config import Pipeline
 from mlcore.data.sources.connections import connections_of
-from mlcore.runs.run import BaseRun
-from mlcore.runs.standalone import StandaloneRun, standalone_run
+from mlcore.runs.run import BaseRun, StandaloneRun, standalone_run
 from mlcore.serving.model_choice import choose_model
 
 

@@ -12,8 +12,7 @@ from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline.launchers.launcher import TRAINING_STAGES
 from mlcore.pipeline.stages.runner import failure_recorded, run_here
 from mlcore.pipeline.stages.table import STAGES, STEPS, stored_key
-from mlcore.runs.run import BaseRun, Run
-from mlcore.runs.standalone import REQUEST_FILE, StandaloneRun, StepRequest
+from mlcore.runs.run import REQUEST_FILE, BaseRun, Run, StandaloneRun, StepRequest
 from mlcore.storage import locate
 
 log = logging.getLogger(__name__)

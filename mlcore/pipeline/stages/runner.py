@@ -26,8 +26,7 @@ from mlcore.records.validation import Validated
 from mlcore.registry.candidate import reason_to_rejudge, served_output
 from mlcore.registry.log import Registry
 from mlcore.report import write_report
-from mlcore.runs.run import BaseRun, Run
-from mlcore.runs.standalone import standalone_run
+from mlcore.runs.run import BaseRun, Run, standalone_run
 from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)

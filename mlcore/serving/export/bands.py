@@ -7,9 +7,9 @@ import numpy as np
 
 from mlcore.data.columns.declared import TARGET
 from mlcore.features.transform.files import WEIGHT
+from mlcore.libraries import tf
 from mlcore.records.model import LabelSpec
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import tf
 from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.regression import Regression
 

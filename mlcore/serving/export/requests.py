@@ -12,9 +12,9 @@ from mlcore.data.columns.category.spellings import (
     folded_characters,
     known_values,
 )
+from mlcore.libraries import tf
 from mlcore.records.model import STAND_INS, InputProfile, InputSpec, ModelSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 _NO_MATCH = "\0"
 

@@ -10,8 +10,7 @@ from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.intervene import accept_day, pin, rollback, undo_rollback, unpin
 from mlcore.pipeline.targets import align_targets
 from mlcore.registry.log import Registry
-from mlcore.runs.lookup import plans_in
-from mlcore.runs.run import Run
+from mlcore.runs.run import Run, plans_in
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.form import form_to_repeat

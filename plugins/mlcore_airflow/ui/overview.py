@@ -1,7 +1,10 @@
 """Reads from a pipeline's store what the Models page tells about it."""
 
+import calendar
 import datetime as dt
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from mlcore.config import Pipeline
 from mlcore.errors import DataError
@@ -14,15 +17,14 @@ from mlcore.records.validation import Validated
 from mlcore.registry.history import events_of
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
-from mlcore.runs.lookup import plans_in, run_folder
-from mlcore.runs.run import Run
+from mlcore.runs.run import Run, plans_in, run_folder
 from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
-from mlcore_airflow.ui.calendar import Day
 from mlcore_airflow.ui.catalog import Listing
 from mlcore_airflow.ui.outcomes import Outcome, outcome_in_airflow, outcome_of
 
 _RUNS_READ = 15
+_MONTHS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -116,3 +118,25 @@ def _days(run: Run) -> dict[dt.date, Day]:
     if failure and failure.stage == "validate" and failure.exit_status == DataError.exit_status:
         days[run.plan.date] = Day("left out", failure.message)
     return days
+
+
+@dataclass(frozen=True)
+class Day:
+    status: Literal["trained", "missing", "left out"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Month:
+    first: dt.date
+    days: list[dt.date]
+
+
+def months_of(days: Mapping[dt.date, Day]) -> list[Month]:
+    """The newest months that hold one of these days, oldest first."""
+    firsts = sorted({day.replace(day=1) for day in days})[-_MONTHS_SHOWN:]
+    lengths = (calendar.monthrange(first.year, first.month)[1] for first in firsts)
+    return [
+        Month(first, [first.replace(day=number + 1) for number in range(length)])
+        for first, length in zip(firsts, lengths, strict=True)
+    ]

@@ -13,10 +13,9 @@ from mlcore.errors import MlcoreError
 from mlcore.report.rendering import template_environment
 from mlcore_airflow import links
 from mlcore_airflow.ui.actions import Action, actions_for
-from mlcore_airflow.ui.calendar import months_of
 from mlcore_airflow.ui.catalog import Listing
 from mlcore_airflow.ui.chart import chart_of
-from mlcore_airflow.ui.overview import Overview, read_overview, read_summary
+from mlcore_airflow.ui.overview import Overview, months_of, read_overview, read_summary
 
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
 _MOST_SHOWN_IN_FULL = 3

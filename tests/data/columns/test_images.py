@@ -22,7 +22,7 @@ from mlcore.errors import DataError
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.validation import Validated
 from mlcore.registry.lineage import find_stale
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.serving.batch import predict_file
 from tests.data.columns.cells import read_column
 from tests.pipelines import LAST_DAY, days_ago, run_to, write_project

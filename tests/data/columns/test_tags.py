@@ -15,7 +15,7 @@ from mlcore.errors import ConfigError, DataError
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Selected
 from mlcore.registry.targets.mlflow_package import packaged
-from mlcore.runs.lookup import latest_run
+from mlcore.runs.run import latest_run
 from mlcore.serving.standalone.pyfunc import Pyfunc
 from mlcore.storage import locate
 from tests.data.columns.cells import read_column

@@ -7,8 +7,8 @@ from mlcore.data.columns.category.spellings import LINE_ESCAPES
 from mlcore.data.columns.declared import TRUTH_VALUES, WHOLE_NUMBER
 from mlcore.data.columns.tensors import ColumnTensors, Tensors, blanked
 from mlcore.data.columns.vocabulary import Vocabulary
+from mlcore.libraries import tf
 from mlcore.records.model import Spelling, TensorSpec
-from mlcore.tasks.libraries import tf
 
 
 class Categories(Vocabulary):

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlcore.config.features import MAX_IMAGE_SIZE
 from mlcore.data.columns.image.cells import JPEG, MAX_PIXELS, PNG
-from mlcore.tasks.libraries import tf
+from mlcore.libraries import tf
 
 WRONG_FORMAT = "Expected the bytes of a JPEG or PNG"
 TOO_LARGE = f"Expected an image of at most {MAX_PIXELS:,} pixels"

@@ -8,9 +8,9 @@ import numpy as np
 
 from mlcore.data.columns.image.decoding import pixels_of, thumbnails
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors
+from mlcore.libraries import tf
 from mlcore.records.model import Spelling, TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 _IMAGE_SIZE = 64
 _FIRST_FILTERS, _MOST_FILTERS = 16, 64

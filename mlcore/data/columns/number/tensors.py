@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from mlcore.data.columns.number.numbers import marker_numbers
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors, describe_numbers
+from mlcore.libraries import tf
 from mlcore.records.model import Spelling, TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 # One wild value must not swamp a batch's gradient or a prediction.
 _MOST_DEVIATIONS = 10.0

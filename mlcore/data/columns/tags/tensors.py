@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from mlcore.config.features import MAX_TAGS
 from mlcore.data.columns.category.tensors import Categories, CategoryTensors
 from mlcore.data.columns.tensors import Tensors
+from mlcore.libraries import tf
 from mlcore.records.model import Spelling, TensorSpec
-from mlcore.tasks.libraries import tf
 
 
 class Tags(Categories):

@@ -11,9 +11,9 @@ from mlcore.config.features import MAX_TOKENS
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors
 from mlcore.data.columns.text.values import LONE_TOKENS
 from mlcore.data.columns.vocabulary import Vocabulary
+from mlcore.libraries import tf
 from mlcore.records.model import TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 _SEPARATORS = r"[^\p{L}\p{M}\p{N}\p{S}?!]+"
 _ACCENTS = r"[\x{0300}-\x{036F}\x{FE0F}]"

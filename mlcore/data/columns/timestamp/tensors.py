@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from mlcore.data.columns.cells import marker_set
 from mlcore.data.columns.declared import MISSING_MARKERS
 from mlcore.data.columns.tensors import ColumnTensors, Encoding, Tensors, blanked, describe_numbers, refusing
+from mlcore.libraries import tf
 from mlcore.records.data import Windowing
 from mlcore.records.model import Spelling, TensorSpec
 from mlcore.storage import Location
-from mlcore.tasks.libraries import tf
 
 _ISO = (
     r"^(\d{4})-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"

@@ -9,9 +9,9 @@ from mlcore.config import Pipeline
 from mlcore.learners.network.models import tabular
 from mlcore.learners.network.models.heads import Head, MembersHead
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
+from mlcore.libraries import keras, tf
 from mlcore.records.model import Defaults, Design
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import keras, tf
 
 _MOST_CODE_SIZE, _SIZE_OF_ALL_CODES = 4, 256
 # The steps of a code start at zero, and learn more slowly than the rest, since each fits only a few rows.

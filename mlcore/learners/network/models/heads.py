@@ -5,7 +5,7 @@ Every `Task` is one. Those here wrap a task, for networks whose outputs need a s
 
 from typing import Any, Protocol
 
-from mlcore.tasks.libraries import tf
+from mlcore.libraries import tf
 
 
 class Head(Protocol):

@@ -10,10 +10,10 @@ import numpy as np
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns import tensors_of
 from mlcore.features.pretrained.encoders import new_encoder
+from mlcore.libraries import keras, tf
 from mlcore.records.encoders import EncoderSpec
 from mlcore.records.model import Design, TensorSpec
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import keras, tf
 
 # Of each number in a vector. Hundreds of them with a spread of 1 would drown the other features.
 _VECTOR_SPREAD = 0.5

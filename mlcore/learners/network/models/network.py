@@ -9,10 +9,10 @@ from mlcore.errors import UserCodeError
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.heads import StudentHead
 from mlcore.learners.network.models.inputs import ModelInputs, TunedEncoder, embedding_name
+from mlcore.libraries import keras, tf
 from mlcore.records.model import Design, TensorSpec
 from mlcore.runs.usercode import UserCode, blame
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import keras, tf
 
 # What these give is never negative, so it can be neither a logit nor a z-score.
 _ACTIVATIONS = {"Sigmoid", "Softmax", "Relu", "Relu6", "Softplus", "Exp"}

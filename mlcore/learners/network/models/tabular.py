@@ -3,9 +3,9 @@
 from mlcore.config import Pipeline
 from mlcore.learners.network.models.heads import Head
 from mlcore.learners.network.models.inputs import Dropout, ModelInputs
+from mlcore.libraries import keras
 from mlcore.records.model import LABEL, Defaults, Design
 from mlcore.tasks import task_of
-from mlcore.tasks.libraries import keras
 
 _AIDS = ("numbers_missing", "numbers_log")
 """Their weights start at zero, so that the flag of a number that is never missing in training has no effect."""
