@@ -18,9 +18,9 @@ from mlcore.records.data import ParsedPartition, Shard
 from mlcore.records.model import InputSpec, LabelSpec, ModelSpec
 from mlcore.serving.batch.filling import Filling
 from mlcore.serving.batch.forecasts import predict_steps
+from mlcore.serving.batch.inputs import Shard as PredictShard
 from mlcore.serving.batch.inputs import find_input
 from mlcore.serving.batch.job import Job, input_settings
-from mlcore.serving.batch.shards import Shard as PredictShard
 from mlcore.storage.workspace import Workspace
 
 START = dt.date(2024, 1, 1)

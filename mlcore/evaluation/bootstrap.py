@@ -14,8 +14,7 @@ from scipy.special import stdtrit
 
 from mlcore.errors import UserCodeError
 from mlcore.evaluation.metrics import metric_value
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 RESAMPLES = 500
 GROUPS = 400

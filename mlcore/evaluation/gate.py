@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from mlcore.config.gate import Gate
 from mlcore.errors import UserCodeError
 from mlcore.evaluation import checks
-from mlcore.evaluation.recorded import Recorded, check_recorded
+from mlcore.evaluation.checks import Recorded, check_recorded
 from mlcore.evaluation.sums import Pair
 from mlcore.records.evaluation import Check, Comparison, Evaluation, Outcome, SliceResult
 from mlcore.tasks import Task
-from mlcore.tasks.metric import Direction
+from mlcore.tasks.scored import Direction
 
 _FEWEST_SHARED = 30
 

@@ -8,7 +8,7 @@ from mlcore.config.tasks import TASKS
 from mlcore.errors import ConfigError
 from mlcore.records.model import LabelSpec
 from mlcore.tasks import task_class, task_of
-from mlcore.tasks.metric import Direction, Metric
+from mlcore.tasks.scored import Direction, Metric
 
 SELECT_ONLY: dict[str, Direction] = {"loss": "min", "latest": "max"}
 """Valid as `select.metric`, but not measured on the test split."""

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 _MOST_COUNTS = 1_000_000
 

@@ -10,16 +10,19 @@ import pyarrow as pa
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import BLOCK, SLICE, TARGET
+from mlcore.data.ingest.pieces import flat_values
 from mlcore.errors import DataError, MlcoreError
 from mlcore.evaluation.evidence import EarlierScores, Evidence
 from mlcore.evaluation.scoring import Scorable, join_parts, score_table
 from mlcore.evaluation.seen_rows import SeenRows
-from mlcore.evaluation.statistical import statistical_baseline
+from mlcore.records.model import ModelSpec
 from mlcore.tasks.scored import Scored, UserMetric
 
 logger = logging.getLogger(__name__)
+
 _MOST_REFUSALS = 2000
 """For one table. After that many, a stretch of rows that the baseline refuses is left out whole."""
+_WINDOWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -97,3 +100,23 @@ def _score_stretches(
 
 def _first_sentence(error: Exception) -> str:
     return next(iter(str(error).strip().splitlines()), "").partition(". ")[0][:200].rstrip(".")
+
+
+def statistical_baseline(table: pa.Table, spec: ModelSpec) -> np.ndarray | None:
+    """What the report shows beside any forecast, shaped like its outputs. None if the table holds no windows."""
+    if spec.windowing is None:
+        return None
+    from mlcore.features.transform.statistical import statistical_forecasts
+
+    columns = [flat_values(table[name]).to_numpy(zero_copy_only=False) for name in spec.windowing.labels]
+    history = np.stack(columns, axis=-1).reshape(table.num_rows, -1, len(columns))
+    parts = [
+        statistical_forecasts(history[start : start + _WINDOWS_AT_ONCE], spec.windowing, spec.label.point == "median")
+        for start in range(0, len(history), _WINDOWS_AT_ONCE)
+    ]
+    values = np.concatenate([each.numpy()[..., 0] for each in parts])
+    return np.where(
+        (history < 0).any(axis=1, keepdims=True) | ~np.array(spec.label.never_negative or [False]),
+        values,
+        values.clip(0),
+    )

@@ -1,18 +1,101 @@
-"""Finds the test rows that one model has trained on: by the split rule, and by what the rows hold."""
+"""Finds the test rows that one model has trained on: by the split rule, and by digests of what the rows hold.
 
+The rule alone cannot tell: a stuck export repeats rows under a new date, and a change to a column that no model uses
+gives every row another hash.
+"""
+
+import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from mlcore.data.columns.declared import BUCKET, DAY
+from mlcore.data.columns.declared import BUCKET, DAY, TARGET
+from mlcore.data.hashing import row_hashes
 from mlcore.data.ingest.split_rules import was_trained_on
-from mlcore.evaluation.row_digests import RowDigests, digests_of
 from mlcore.records.data import SplitRule, TrainedRows
 
+_MOST_KEPT = 500_000
+_LABEL_BITS = np.uint64(0xFFFF)
+_FEWEST_COPIES = 10
+_FEWEST_OTHER_LABELS = 4
 SeenBy = Literal["rule", "digests", "both"]
+
+
+@dataclass(frozen=True)
+class RowDigests:
+    features: list[str]
+    digests: np.ndarray
+    """Distinct and sorted. The high bits of each come from a row's features, and the low ones from its label."""
+    repeated: float
+    """The share of training rows that equal another."""
+
+    @classmethod
+    def of(cls, tables: Iterable[pa.Table], features: Sequence[str]) -> Self:
+        """Of a large split only the lowest digests are kept, which are a fair sample."""
+        kept = np.zeros(0, np.uint64)
+        counts: np.ndarray = np.zeros(0)
+        for table in tables:
+            digests = digests_of(table, features)
+            digests = digests[digests <= kept[-1]] if len(kept) == _MOST_KEPT else digests
+            digests, repeats = np.unique(digests, return_counts=True)
+            kept, places = np.unique(np.concatenate([kept, digests]), return_inverse=True)
+            kept, counts = kept[:_MOST_KEPT], np.bincount(places, np.concatenate([counts, repeats]))[:_MOST_KEPT]
+        return cls(list(features), kept, float(counts[counts > 1].sum() / max(float(counts.sum()), 1)))
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        arrays = np.load(io.BytesIO(content))
+        return cls(arrays["features"].tolist(), arrays["digests"], float(arrays["repeated"]))
+
+    def to_bytes(self) -> bytes:
+        np.savez(content := io.BytesIO(), features=self.features, digests=self.digests, repeated=self.repeated)
+        return content.getvalue()
+
+    def joined(self, other: "RowDigests | None") -> Self:
+        """With the other's rows too. `repeated` stays as it is."""
+        if other is None or other.features != self.features:
+            return self
+        return replace(self, digests=np.union1d(self.digests, other.digests)[:_MOST_KEPT])
+
+    def may_hold(self, digests: np.ndarray) -> np.ndarray:
+        """For each row, whether a training row has its features, or the sample cannot tell."""
+        return np.asarray(_among(digests | _LABEL_BITS, self.digests | _LABEL_BITS) | ~self.sampled(digests))
+
+    def has_copies(self, digests: np.ndarray, days: np.ndarray) -> bool:
+        """Whether more of these rows equal a training row than chance explains. Coarse features often match."""
+        rows = pd.DataFrame({"features": digests | _LABEL_BITS, "day": days})[self.sampled(digests)]
+        equal = rows.groupby(["features", "day"])["day"].transform("size")
+        rare = digests[equal.index[equal == 1]]
+        matched = rare[self.may_hold(rare)]
+        if len(matched) < _FEWEST_COPIES:
+            return False
+        # Two estimates of how often a row that is alone in its day has an equal by chance. Repeated days spoil the
+        # first, and clumps of equal rows the second, which is Good-Turing's. Either can only come out too high.
+        days_of_training = len(self.digests) * rows["day"].nunique() / len(rows)
+        chance = min(self.repeated, ((equal == 2).sum() + 2) / len(rare) * days_of_training)
+        if len(matched) < 2 * chance * len(rare):
+            return False
+        # The same shops may come back each day with new labels. Only a copy brings its label along.
+        shuffled = matched & ~_LABEL_BITS | np.random.default_rng(0).permutation(matched) & _LABEL_BITS
+        new, new_if_shuffled = (int(np.count_nonzero(~_among(each, self.digests))) for each in (matched, shuffled))
+        return bool(new_if_shuffled >= max(_FEWEST_OTHER_LABELS, 10 * new))
+
+    def sampled(self, digests: np.ndarray) -> np.ndarray:
+        return np.asarray((digests <= self.digests[-1]) | (len(self.digests) < _MOST_KEPT))
+
+
+def digests_of(table: pa.Table, features: Sequence[str]) -> np.ndarray:
+    return np.asarray(
+        row_hashes(table[name] for name in features) & ~_LABEL_BITS | row_hashes([table[TARGET]]) & _LABEL_BITS
+    )
+
+
+def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return np.asarray(ordered[np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)] == values)
 
 
 @dataclass(frozen=True)

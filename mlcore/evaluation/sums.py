@@ -12,8 +12,7 @@ from mlcore.evaluation.merging import merged
 from mlcore.evaluation.metrics import exact_edges, group_sums, metric_value, terms_of, totals, value_of
 from mlcore.records.evaluation import Comparison
 from mlcore.tasks import Task
-from mlcore.tasks.metric import Direction
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Direction, Scored
 
 _BINS_PER_CLASS, _BINS_OF_ALL_LABELS = 64, 4096
 

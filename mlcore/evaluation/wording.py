@@ -1,10 +1,14 @@
-"""How figures are written in verdicts, the approval text and the report."""
+"""How figures are written in verdicts and the report, and the Markdown for an approver. Imports nothing heavy."""
 
 import datetime as dt
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
-from mlcore.records.evaluation import Comparison
+from mlcore.records.evaluation import Comparison, Evaluation
+
+_MAX_SLICES = 10
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~!$:@{}]|(?<=www)\.", re.IGNORECASE)
 
 
 def figure(value: float | None, like: float | None = None, signed: bool = False) -> str:
@@ -52,3 +56,35 @@ def rows_text(rows: Mapping[str, int]) -> str:
     splits = ", ".join(f"{count:,} {name}" for name, count in rows.items() if name != "dropped")
     dropped = rows.get("dropped")
     return f"{splits}; {dropped:,} dropped (no label, unreadable or in no window)" if dropped else splits
+
+
+def comparison_markdown(evaluation: Evaluation) -> str:
+    """The verdict, the metrics beside the baseline's, and the slices where the candidate does worst."""
+    compared = evaluation.compared_rows > 0
+    heads = ["Candidate"]
+    if compared:
+        heads += [f"Version {evaluation.baseline}", "Difference", f"{interval_level(evaluation.confidence)} interval"]
+    blocks = [f"**{'Passed' if evaluation.passed else 'Rejected'}.** {_escaped(evaluation.reason)}"]
+    if evaluation.comparisons:
+        rows = [[each.metric, *_figures(each, compared)] for each in evaluation.comparisons]
+        blocks += [_table(["Metric", *heads], rows), f"On {evaluation.compared_rows or evaluation.rows:,} test rows."]
+    judged = [each for each in evaluation.slices if each.outcome != "not judged"]
+    if worst := sorted(judged, key=lambda each: (each.outcome != "failed", each.comparison.gain))[:_MAX_SLICES]:
+        rows = [[f"{each.column} = {each.value}", *_figures(each.comparison, compared)] for each in worst]
+        blocks.append(_table([f"Weakest slices, by {evaluation.metric}", *heads[:-1], "Interval"], rows))
+    return "\n\n".join([*blocks, *map(_escaped, evaluation.notes)])
+
+
+def _figures(comparison: Comparison, compared: bool) -> list[str]:
+    if not compared or comparison.other is None:
+        return [figure(comparison.candidate), *[""] * (3 if compared else 0)]
+    return [figure(comparison.candidate), figure(comparison.other), difference(comparison), interval(comparison)]
+
+
+def _table(heads: list[str], rows: Iterable[list[str]]) -> str:
+    head, *body = (f"| {' | '.join(map(_escaped, cells))} |" for cells in (heads, *rows))
+    return "\n".join([head, "|:--|" + "--:|" * (len(heads) - 1), *body])
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda found: "\\" + found[0], " ".join(text.split()))

@@ -7,8 +7,7 @@ from dataclasses import replace
 from mlcore.config.events import outcome_gap_days
 from mlcore.data.ingest.split_rules import covers
 from mlcore.data.run_splits import splits_of
-from mlcore.evaluation.row_digests import RowDigests
-from mlcore.evaluation.seen_rows import SeenRows, seen_entities, splits_entities_anew
+from mlcore.evaluation.seen_rows import RowDigests, SeenRows, seen_entities, splits_entities_anew
 from mlcore.learners.labelled import labelled
 from mlcore.records.data import SplitName, SplitRule, TrainedRows
 from mlcore.records.evaluation import DIGESTS_FILE, Evaluation

@@ -13,8 +13,7 @@ import pyarrow as pa
 from mlcore.data.columns.declared import columns_of
 from mlcore.data.ingest.splits import Splits
 from mlcore.evaluation.piece_scores import score_candidate
-from mlcore.evaluation.row_digests import RowDigests
-from mlcore.evaluation.seen_rows import SeenRows
+from mlcore.evaluation.seen_rows import RowDigests, SeenRows
 from mlcore.evaluation.user_metrics import user_metrics
 from mlcore.features.pretrained.cache import Cache
 from mlcore.features.pretrained.embedding import embedded

@@ -1,7 +1,7 @@
-"""Keeps the scores that were given, by day, so that the monitor can join them with their outcomes.
+"""Keeps the scores that were given, by day, for the monitor to join with their outcomes, and how each day ended.
 
 `scores/<date>/batch.parquet` has the columns `key.NAME`, `output.NAME` and `version`, and appears whole or not at all.
-`stamp` loads no heavy library, since every night asks it.
+`stamp` and `ScoredDays` load no heavy library, since every night and Airflow's pages ask them.
 """
 
 from __future__ import annotations
@@ -12,8 +12,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
+from mlcore.data.ingest.profiles import Profile
 from mlcore.libraries import np, pa
+from mlcore.records.base import Record
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
@@ -96,3 +99,50 @@ def _from_batch(batch: pa.RecordBatch, shapes: Mapping[str, list[int]]) -> Score
         outputs[name] = (column.flatten() if shape else column).to_numpy(zero_copy_only=False).reshape(-1, *shape)
     keys = {name.removeprefix(_KEY): batch[name] for name in batch.schema.names if name.startswith(_KEY)}
     return Scores(batch["version"][0].as_py(), keys, outputs)
+
+
+class DayInputs(Record):
+    """Of a day that passed validation or was accepted, by which the days after it are judged."""
+
+    reading: str
+    """A fingerprint of the settings that give the profile its meaning."""
+    profile: Profile
+    accepted: bool
+
+
+class ScoredDay(Record):
+    json_indent = None
+
+    date: dt.date
+    time: dt.datetime
+    status: Literal["done", "stopped"]
+    reason: str = ""
+    """Why it stopped. Any scores that the day had before are still in the output."""
+    version: int | None = None
+    rows: int = 0
+    output: str = ""
+    inputs: DayInputs | None = None
+
+
+@dataclass(frozen=True)
+class ScoredDays:
+    """The records lie beside the day's kept scores, and retention removes them together."""
+
+    workspace: Workspace
+
+    def on(self, day: dt.date) -> ScoredDay | None:
+        return ScoredDay.read_if_present(self.folder(day) / "result.json")
+
+    def newest_first(self, before: dt.date = dt.date.max) -> Iterator[ScoredDay]:
+        days = (dt.date.fromisoformat(name) for name in self.workspace.scores.children()[::-1] if name[0].isdecimal())
+        return filter(None, (self.on(day) for day in days if day < before))
+
+    def store(self, scored: ScoredDay) -> None:
+        scored.write(self.folder(scored.date) / "result.json")
+
+    def checked_rows(self, day: dt.date) -> Location:
+        """Holds the `Partition` that was last validated for scoring, which is what `mlcore accept` accepts."""
+        return self.folder(day) / "rows.json"
+
+    def folder(self, day: dt.date) -> Location:
+        return self.workspace.scores / day.isoformat()

@@ -14,8 +14,7 @@ from mlcore.libraries import np, pa, tf
 from mlcore.records.base import Record
 from mlcore.records.evaluation import Curves
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 
 class LabelTally(Record):

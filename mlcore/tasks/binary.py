@@ -21,8 +21,7 @@ from mlcore.tasks.classification import (
     log_loss_terms,
     share_estimates,
 )
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 RARE_SHARE = 0.05
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}

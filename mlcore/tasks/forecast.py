@@ -14,10 +14,9 @@ from mlcore.libraries import np, tf
 from mlcore.records.evaluation import Curves, ForecastSample
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally
-from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
 from mlcore.tasks.quantiles import QUANTILE_METRICS, pinball_losses
 from mlcore.tasks.regression import PLOTTED_LABELS, Regression, error_terms
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored, distance_from_zero, mean_over_labels
 
 _MOST_SPREADS = 100.0
 # Beyond this many spreads a squared error grows only linearly, so that one wild value cannot swamp a batch.

@@ -10,8 +10,7 @@ from mlcore.config import Pipeline
 from mlcore.errors import DataError
 from mlcore.libraries import np, tf
 from mlcore.tasks.classification import MAX_CLASSES, SURE, Classification, log_loss_terms, share_estimates
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 # Numbers with more distinct values than this are a measurement if they have fractions or are mostly unique.
 _MOST_NUMERIC_GRADES = 50

@@ -27,8 +27,7 @@ from mlcore.tasks.classification import (
     new_class_notes,
     value_counts,
 )
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 MOST_TAGS = 500
 Formula = Callable[..., "np.ndarray"]

@@ -7,8 +7,7 @@ from functools import partial
 
 from mlcore.libraries import np, tf
 from mlcore.records.model import LabelSpec
-from mlcore.tasks.metric import Metric, distance_from_zero, mean_over_labels
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored, distance_from_zero, mean_over_labels
 
 
 def pinball_losses(above: tf.Tensor, levels: Sequence[float]) -> tf.Tensor:

@@ -17,8 +17,7 @@ from mlcore.libraries import np, pa, tf
 from mlcore.records.evaluation import Curves, Line
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally, Task
-from mlcore.tasks.metric import Metric
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored
 
 CUTOFF = 10
 # LightGBM takes whole grades and a table of their gains, so grades are rounded up to a fine logarithmic scale.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any, ClassVar
 
@@ -17,17 +17,44 @@ from mlcore.libraries import np, pa, tf
 from mlcore.records.evaluation import Curves, Residuals
 from mlcore.records.model import LabelSpec
 from mlcore.tasks.base import LabelTally, ServedColumn, Task
-from mlcore.tasks.losses import LOSSES, Loss
-from mlcore.tasks.metric import Metric, mean_over_labels
 from mlcore.tasks.quantiles import QUANTILE_METRICS, lacking_metrics, pinball, pinball_losses
-from mlcore.tasks.scored import Scored
+from mlcore.tasks.scored import Metric, Scored, mean_over_labels
 
+_TINY = 1e-9
 PLOTTED_LABELS = 3
 _PLOTTED_ROWS = 600
 _MOST_LOG = 20.0
 _FIRST_DEVIATION = 0.5
 # Where this share of a label is 0, a quantile below this share of its usual size is a model's noise around that 0.
 _OFTEN_ZERO, _NEAR_ZERO = 0.05, 0.05
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A choice of `train.loss`. Its formula serves a network, on tensors, and a blend's weights, on arrays."""
+
+    tree_objective: Mapping[str, Any]
+    of: Callable[[Any, Any, Callable[[Any], Any]], Any]
+    """Takes the predicted values, the true ones, and the library's logarithm."""
+    log_link: bool = False
+    """The values are multiples of the label's mean, and a raw output is their logarithm. Else they are z-scores."""
+
+
+def _poisson_deviance(predicted: Any, true: Any, log: Callable[[Any], Any]) -> Any:
+    return 2 * (true * log((true + _TINY) / predicted) - true + predicted)
+
+
+def _tweedie_deviance(predicted: Any, true: Any, _: Any) -> Any:
+    """With the power 1.5, halfway between counts and amounts."""
+    return 4 * (predicted**0.5 - true**0.5) ** 2 / predicted**0.5
+
+
+LOSSES = {
+    "squared": Loss({"objective": "regression"}, lambda predicted, true, _: (predicted - true) ** 2),
+    "absolute": Loss({"objective": "regression_l1"}, lambda predicted, true, _: abs(predicted - true)),
+    "poisson": Loss({"objective": "poisson"}, _poisson_deviance, log_link=True),
+    "tweedie": Loss({"objective": "tweedie", "tweedie_variance_power": 1.5}, _tweedie_deviance, log_link=True),
+}
 
 
 def error_terms(scored: Scored, outputs: np.ndarray | None, power: int = 1) -> list[np.ndarray]:

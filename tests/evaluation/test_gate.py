@@ -12,7 +12,7 @@ from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
 from mlcore.evaluation.metric_names import default_metric, direction_of
 from mlcore.evaluation.slices import MAX_SLICES, ValueCounts
-from mlcore.evaluation.summary import comparison_markdown
+from mlcore.evaluation.wording import comparison_markdown
 from tests.scores import binary, binary_pair, forecast, multiclass, regression, with_auc
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

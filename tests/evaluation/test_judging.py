@@ -20,8 +20,7 @@ from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import Request, judge_here, judge_on_beam
 from mlcore.evaluation.metric_names import default_metric, direction_of
 from mlcore.evaluation.piece_scores import ComparedModel
-from mlcore.evaluation.row_digests import RowDigests
-from mlcore.evaluation.seen_rows import SeenRows
+from mlcore.evaluation.seen_rows import RowDigests, SeenRows
 from mlcore.records.data import SplitRule, TrainedRows
 from mlcore.records.model import ModelSpec
 from mlcore.storage import locate

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from mlcore.config.gate import Gate
+from mlcore.evaluation.evidence import missed_by_both
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
-from mlcore.evaluation.outliers import missed_by_both
 from tests.scores import against, forecast, regression
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

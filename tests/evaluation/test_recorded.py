@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from mlcore.config.gate import Gate
+from mlcore.evaluation.checks import Recorded, other_target
 from mlcore.evaluation.evidence import EarlierScores, Evidence
 from mlcore.evaluation.gate import Rules
 from mlcore.evaluation.judging import decide
-from mlcore.evaluation.recorded import Recorded, other_target
 from mlcore.records.model import ModelSpec
 from tests.scores import BINARY, MULTICLASS, REGRESSION, against, binary_pair, regression
 

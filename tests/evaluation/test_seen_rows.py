@@ -6,8 +6,7 @@ import pyarrow as pa
 import pytest
 
 from mlcore.data.columns.declared import BUCKET, DAY, TARGET
-from mlcore.evaluation.row_digests import RowDigests
-from mlcore.evaluation.seen_rows import SeenRows
+from mlcore.evaluation.seen_rows import RowDigests, SeenRows
 from mlcore.records.data import SplitRule, TrainedRows
 
 RULE = SplitRule(kind="hash", test_share=0.1)
@@ -64,7 +63,7 @@ def test_under_another_hash_the_digests_say_which_rows_are_new():
 
 
 def test_a_sample_of_a_large_split_never_calls_a_copy_new(monkeypatch):
-    monkeypatch.setattr("mlcore.evaluation.row_digests._MOST_KEPT", 500)
+    monkeypatch.setattr("mlcore.evaluation.seen_rows._MOST_KEPT", 500)
     training = [rows(seed) for seed in range(4)]
     mask = seen(training, [training[0], rows(9)])
     assert mask[:400].all() and not mask[400:].all()

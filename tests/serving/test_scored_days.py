@@ -17,8 +17,7 @@ from mlcore.config.loading import with_overrides
 from mlcore.pipeline.commands.gc import collect
 from mlcore.serving.batch.output import serve_day
 from mlcore.serving.model_choice import choose_model
-from mlcore.serving.score_log import ScoreLog
-from mlcore.serving.scored_days import ScoredDays
+from mlcore.serving.score_log import ScoredDays, ScoreLog
 from mlcore.storage.workspace import Workspace
 from tests.data.sources.databases import stored_bytes
 from tests.pipelines import COLOURS, LAST_DAY, days_ago, write_day, write_project

@@ -3,8 +3,8 @@
 from mlcore.errors import DataError
 from mlcore.libraries import np, pa, tf
 from mlcore.tasks.base import ServedColumn
-from mlcore.tasks.metric import Metric
 from mlcore.tasks.regression import Regression
+from mlcore.tasks.scored import Metric
 
 
 def brier_terms(scored):

@@ -2,15 +2,15 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from mlcore.learners.base import Work
 from mlcore.learners.blend.blender import Blended, Blender
 from mlcore.learners.checkpoints import Checkpoints
-from mlcore.learners.dataset import Arrays, Dataset
+from mlcore.learners.dataset import Dataset
 from mlcore.learners.network import weights
 from mlcore.learners.network.callbacks import UserCallbacks
 from mlcore.learners.network.distribution import Cluster
@@ -26,6 +26,7 @@ from mlcore.libraries import keras
 from mlcore.records.model import Design
 from mlcore.records.training import Checkpoint, Trained
 from mlcore.runs.usercode import UserCode
+from mlcore.storage.threads import prefetched
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,8 @@ def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -
         reason = _reason_to_stop(job, history)
         callbacks.begin(len(history))
         since, loss_sum = step, 0.0
-        for end, chunk in _prefetched(feed, step, [] if reason else _call_ends(job, step)):
+        calls = pairwise([step, *([] if reason else _call_ends(job, step))])
+        for end, chunk in prefetched((stop, feed.take(stop - start)) for start, stop in calls):
             loss_sum += stepper.run(chunk)
             # As a factor, so that a callback's change to the rate stays in force.
             stepper.optimizer.learning_rate *= schedule.decay(end) / schedule.decay(step)
@@ -161,19 +163,6 @@ def _call_ends(job: TrainingJob, step: int) -> list[int]:
     length = max(1, min(_MOST_STEPS_A_CALL, affordable, schedule.steps // _FEWEST_CALLS))
     ends = {end for each in (length, schedule.checkpoint_steps) for end in range(each, schedule.steps, each)}
     return sorted(end for end in {*ends, schedule.steps} if end > step)
-
-
-def _prefetched(feed: Feed | ListFeed, step: int, ends: Sequence[int]) -> Iterator[tuple[int, Arrays]]:
-    """Each call's batches, prepared while the call before it runs."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = None
-        for start, end in zip([step, *ends], ends, strict=False):
-            following = end, pool.submit(feed.take, end - start)
-            if pending:
-                yield pending[0], pending[1].result()
-            pending = following
-        if pending:
-            yield pending[0], pending[1].result()
 
 
 def _finite(value: float) -> float | None:

@@ -17,7 +17,7 @@ from mlcore.registry.log import Registry
 from mlcore.registry.promotion import rollback_fields, undo_fields
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import MARKER, in_serving, model_location
-from mlcore.serving.scored_days import ScoredDays
+from mlcore.serving.score_log import ScoredDays
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import Acceptance, accept
 

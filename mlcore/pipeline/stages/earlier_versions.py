@@ -8,8 +8,8 @@ from mlcore.data.ingest.earlier_inputs import ComparisonRows
 from mlcore.data.ingest.splits import Splits
 from mlcore.data.sources.partitions import find_partitions
 from mlcore.errors import DataError
+from mlcore.evaluation.checks import Recorded, other_target
 from mlcore.evaluation.piece_scores import ComparedModel
-from mlcore.evaluation.recorded import Recorded, other_target
 from mlcore.evaluation.scoring import Scorable
 from mlcore.evaluation.seen_rows import splits_entities_anew
 from mlcore.learners.trained_on import seen_by

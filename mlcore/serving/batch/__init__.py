@@ -13,10 +13,9 @@ from mlcore.errors import ConfigError
 from mlcore.records.base import Record
 from mlcore.serving.batch.filling import filling_for
 from mlcore.serving.batch.forecasts import predict_steps
-from mlcore.serving.batch.inputs import find_input, list_bad_rows
+from mlcore.serving.batch.inputs import Shard, find_input, list_bad_rows
 from mlcore.serving.batch.job import Job, input_settings
 from mlcore.serving.batch.rows import predict_rows
-from mlcore.serving.batch.shards import Shard
 from mlcore.serving.model_choice import ChosenModel, choose_model
 from mlcore.storage import Location, locate_given
 

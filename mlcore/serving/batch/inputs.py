@@ -1,8 +1,11 @@
-"""The files to score, and the columns that their rows keep in the output."""
+"""The files to score, their division into shards, and the columns that their rows keep in the output."""
 
 import itertools
 import logging
+import re
 from collections import Counter
+from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 
@@ -13,7 +16,7 @@ from mlcore.data.readers.paths import Finder
 from mlcore.data.readers.reading import read_piece
 from mlcore.data.readers.rows import BadRow, FilePiece
 from mlcore.data.readers.settings import ParseSettings
-from mlcore.errors import DataError, MissingDataError
+from mlcore.errors import ConfigError, DataError, MissingDataError
 from mlcore.records.data import SourceFile
 from mlcore.storage import Location
 
@@ -105,3 +108,45 @@ def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         items = _common_type(first.value_type, second.value_type)
         return pa.list_(items) if items == pa.float64() else pa.string()
     return pa.string()
+
+
+@dataclass(frozen=True)
+class Portion:
+    """A range of one piece's rows. Its bounds may lie outside the piece."""
+
+    piece: FilePiece
+    first: int = 0
+    stop: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One worker's part of the input. The workers' outputs, in order, are the undivided output."""
+
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self:
+        found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", "0/1" if text is None else text.strip())
+        if not found or int(found[1]) >= int(found[2]):
+            raise ConfigError(f"The shard {text!r} should read I/N, counted from 0: 0/3, 1/3 and 2/3 are all of three.")
+        return cls(int(found[1]), int(found[2]))
+
+    def range_of(self, total: int) -> range:
+        return range(total * self.index // self.count, total * (self.index + 1) // self.count)
+
+    def portions(self, pieces: list[FilePiece], settings: ParseSettings) -> list[Portion]:
+        """Whole pieces where there are enough of them. Otherwise the rows are counted, and divided evenly."""
+        if len(pieces) >= self.count:
+            return [Portion(pieces[index]) for index in self.range_of(len(pieces))]
+        counts = [sum(batch.table.num_rows for batch in read_piece(piece, settings)) for piece in pieces]
+        rows = self.range_of(sum(counts))
+        # The last shard also takes any bad rows that follow the last good one.
+        first, stop = rows.start, rows.stop + (self.index == self.count - 1)
+        portions = []
+        for piece, count in zip(pieces, counts, strict=True):
+            if first <= count and stop > 0:
+                portions.append(Portion(piece, first, stop))
+            first, stop = first - count, stop - count
+        return portions

@@ -16,7 +16,7 @@ from mlcore.records.data import SourceFile
 from mlcore.records.model import ModelSpec
 from mlcore.serving.anomalies import InputCheck
 from mlcore.serving.batch.filling import Filling
-from mlcore.serving.batch.shards import Shard
+from mlcore.serving.batch.inputs import Shard
 from mlcore.serving.model_choice import ChosenModel
 
 

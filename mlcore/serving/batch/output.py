@@ -23,8 +23,7 @@ from mlcore.serving.batch.day import day_job
 from mlcore.serving.batch.job import Job
 from mlcore.serving.batch.rows import with_added
 from mlcore.serving.model_choice import ChosenModel
-from mlcore.serving.score_log import ScoreLog, Scores
-from mlcore.serving.scored_days import ScoredDay, ScoredDays
+from mlcore.serving.score_log import ScoredDay, ScoredDays, ScoreLog, Scores
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 

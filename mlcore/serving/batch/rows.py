@@ -1,13 +1,11 @@
 """Adds a prediction to each input row."""
 
 import atexit
-import contextvars
 import functools
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,16 +17,15 @@ from mlcore.data.readers.rows import BadRow
 from mlcore.errors import DataError
 from mlcore.serving.anomalies import ColumnCounts
 from mlcore.serving.batch.filling import Filling
-from mlcore.serving.batch.inputs import conformed, source_schema
+from mlcore.serving.batch.inputs import Portion, Shard, conformed, source_schema
 from mlcore.serving.batch.job import Job
-from mlcore.serving.batch.shards import Portion, Shard
 from mlcore.serving.model_choice import ChosenModel
 from mlcore.serving.reasons import reason_types
 from mlcore.storage import locate
+from mlcore.storage.threads import prefetched
 from mlcore.tasks import task_of
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 def predict_rows(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
@@ -44,14 +41,14 @@ def predict_rows(job: Job) -> tuple[pa.Schema, Iterator[pa.Table]]:
     if job.config.beam.args:
         return written, _on_beam(job, kept, written, portions)
     _ = job.model.predictor  # TensorFlow is imported in this thread.
-    return written, _ahead(_scored(job, kept, written, portions))
+    return written, prefetched(_scored(job, kept, written, portions))
 
 
 def _scored(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Portion]) -> Iterator[pa.Table]:
     task, reasons = task_of(job.spec.label), job.config.predict.reasons
     for portion in portions:
         position = 0
-        for batch in _ahead(read_piece(portion.piece, job.settings, job.filling.day)):
+        for batch in prefetched(read_piece(portion.piece, job.settings, job.filling.day)):
             assert batch.source is not None
             job.set_aside(batch.bad if portion.first <= position < portion.stop else [])
             table, source = batch.table, batch.source
@@ -118,18 +115,6 @@ def _score_part(
         for table in _scored(job, kept, written, [portion]):
             writer.write_table(table)
     return [row.model_dump() for row in job.bad_rows], {name: vars(each) for name, each in job.check.counts.items()}
-
-
-def _ahead(items: Iterable[T]) -> Iterator[T]:
-    """Makes the next item while the caller works on this one. Arrow and TensorFlow both release the GIL."""
-    source = iter(items)
-    # The context may hold the credentials for a bucket.
-    step = functools.partial(contextvars.copy_context().run, next, source, None)
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(step)
-        while (item := waiting.result()) is not None:
-            waiting = pool.submit(step)
-            yield item
 
 
 def with_added(kept: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.Schema:

@@ -7,7 +7,7 @@ from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context, Param
 
 from mlcore.config.gate import Approval
-from mlcore.evaluation.summary import comparison_markdown
+from mlcore.evaluation.wording import comparison_markdown
 from mlcore.records.registry import Answer
 from mlcore.registry.candidate import candidate, current_verdict
 from mlcore.registry.log import Registry

@@ -10,7 +10,7 @@ from mlcore.errors import DataError
 from mlcore.pipeline.commands.intervene import accept_scored_rows
 from mlcore.pipeline.stages.predict import days_ahead, launch_predict
 from mlcore.registry.log import Registry
-from mlcore.serving.scored_days import ScoredDays
+from mlcore.serving.score_log import ScoredDays
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.assets import daily_scores
 from mlcore_airflow.form import Request, request_of

@@ -28,6 +28,28 @@ _MONTHS_SHOWN = 12
 
 
 @dataclass(frozen=True)
+class Day:
+    status: Literal["trained", "missing", "left out"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Month:
+    first: dt.date
+    days: list[dt.date]
+
+
+def months_of(days: Mapping[dt.date, Day]) -> list[Month]:
+    """The newest months that hold one of these days, oldest first."""
+    firsts = sorted({day.replace(day=1) for day in days})[-_MONTHS_SHOWN:]
+    lengths = (calendar.monthrange(first.year, first.month)[1] for first in firsts)
+    return [
+        Month(first, [first.replace(day=number + 1) for number in range(length)])
+        for first, length in zip(firsts, lengths, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
 class Overview:
     state: State
     last: Outcome | None
@@ -118,25 +140,3 @@ def _days(run: Run) -> dict[dt.date, Day]:
     if failure and failure.stage == "validate" and failure.exit_status == DataError.exit_status:
         days[run.plan.date] = Day("left out", failure.message)
     return days
-
-
-@dataclass(frozen=True)
-class Day:
-    status: Literal["trained", "missing", "left out"]
-    reason: str = ""
-
-
-@dataclass(frozen=True)
-class Month:
-    first: dt.date
-    days: list[dt.date]
-
-
-def months_of(days: Mapping[dt.date, Day]) -> list[Month]:
-    """The newest months that hold one of these days, oldest first."""
-    firsts = sorted({day.replace(day=1) for day in days})[-_MONTHS_SHOWN:]
-    lengths = (calendar.monthrange(first.year, first.month)[1] for first in firsts)
-    return [
-        Month(first, [first.replace(day=number + 1) for number in range(length)])
-        for first, length in zip(firsts, lengths, strict=True)
-    ]

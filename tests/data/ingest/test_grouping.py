@@ -9,8 +9,7 @@ from mlcore.config import load_config
 from mlcore.data.columns.declared import TARGET
 from mlcore.data.run_splits import splits_of
 from mlcore.errors import DataError
-from mlcore.evaluation.row_digests import RowDigests
-from mlcore.evaluation.seen_rows import SeenRows, seen_entities, splits_entities_anew
+from mlcore.evaluation.seen_rows import RowDigests, SeenRows, seen_entities, splits_entities_anew
 from mlcore.records.data import SPLITS
 from tests.pipelines import run_to
 
