@@ -1,7 +1,7 @@
 """The user's own metrics, from `metrics()` in `module_file`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.errors import ConfigError, UserCodeError
@@ -10,22 +10,12 @@ from mlcore.runs.usercode import UserCode, blame
 from mlcore.tasks.scored import UserMetric
 
 
-class WithModule(Protocol):
-    """A plan, or a learner's setup."""
-
-    @property
-    def config(self) -> Pipeline: ...
-
-    @property
-    def module(self) -> UserCode | None: ...
-
-
-def user_metrics(plan: WithModule) -> dict[str, UserMetric]:
+def user_metrics(config: Pipeline, module: UserCode | None) -> dict[str, UserMetric]:
     """The functions to give to `Scored` as `extra`. What they raise becomes a UserCodeError."""
-    if plan.module is None or "metrics" not in plan.module.names():
+    if module is None or "metrics" not in module.names():
         return {}
-    source = plan.module.reference
-    functions = plan.module.function("metrics")()
+    source = module.reference
+    functions = module.function("metrics")()
     if not isinstance(functions, Mapping) or not all(
         isinstance(name, str) and callable(function) for name, function in functions.items()
     ):
@@ -35,7 +25,7 @@ def user_metrics(plan: WithModule) -> dict[str, UserMetric]:
         )
     if taken := [name for name in functions if is_built_in(name)]:
         raise ConfigError(f"metrics() in {source} defines {taken[0]!r}, which is built in. Give yours another name.")
-    check_metrics_exist(plan.config, list(functions))
+    check_metrics_exist(config, list(functions))
     return {name: _guarded(function, f"The metric {name!r} in {source}") for name, function in functions.items()}
 
 

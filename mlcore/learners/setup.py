@@ -84,7 +84,7 @@ class Setup:
     def metrics(self) -> dict[str, "UserMetric"]:
         from mlcore.evaluation.user_metrics import user_metrics
 
-        return user_metrics(self)
+        return user_metrics(self.config, self.module)
 
     @cached_property
     def cluster(self) -> "Cluster":

@@ -106,7 +106,9 @@ class VersionScorer:
         notes: list[str],
     ) -> Fields:
         model = _Recording(self._spec, answer)
-        evidence = score_candidate(model, tables(), self._run.config, user_metrics(self._run.plan))
+        evidence = score_candidate(
+            model, tables(), self._run.config, user_metrics(self._run.config, self._run.plan.module)
+        )
         # Raises for labels that the model cannot be scored by. Its notes quote rows, which a day's record must not.
         evidence.candidate.task.new_label_notes(evidence.classes)
         seen = SeenRows(splits.rule, self._version.trained_rows, self._trained_on).mask(tables())

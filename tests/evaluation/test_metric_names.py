@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from pydantic import ValidationError
@@ -65,7 +63,7 @@ def test_a_threshold_has_one_target(target):
 
 def load(returned, **settings):
     module = UserCode(reference="/own.py", sources={"own.py": f"def metrics():\n    return {returned}\n"})
-    return user_metrics(SimpleNamespace(config=pipeline(**settings), module=module))
+    return user_metrics(pipeline(**settings), module)
 
 
 def test_user_metrics_are_loaded_and_their_errors_show_the_users_line():

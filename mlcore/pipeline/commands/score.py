@@ -78,7 +78,8 @@ class EvalSets:
         from mlcore.features.pretrained.embedding import cache_of
         from mlcore.serving.predictor import load_model
 
-        loaded, extra, scores = load_model(model, cache_of(self.run)), user_metrics(self.run.plan), {}
+        loaded, scores = load_model(model, cache_of(self.run)), {}
+        extra = user_metrics(self.run.config, self.run.plan.module)
         for name in self.names:
             try:
                 scored = score(loaded, self.tables(name), self.run.config.weight, extra)

@@ -90,7 +90,7 @@ def _evaluate(run: Run, versions: list[Version], validated: Output[Validated], f
 
     config, exported = run.config, run.output("export", Exported)
     spec, splits = exported.value.spec, splits_of(run, validated)
-    extra = user_metrics(run.plan)
+    extra = user_metrics(config, run.plan.module)
     on_beam = bool(config.beam.args) and not extra
     # What goes to Beam's workers has to be pickled, and each of them keeps its own models.
     opened = functools.partial(_load_model, run)
