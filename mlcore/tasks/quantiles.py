@@ -16,9 +16,17 @@ def pinball_losses(above: tf.Tensor, levels: Sequence[float]) -> tf.Tensor:
     return tf.reduce_mean(tf.maximum(shares * above, (shares - 1) * above), axis=-1)
 
 
+def with_exact_zeros(label: LabelSpec, learned: tf.Tensor) -> tf.Tensor:
+    """A quantile a hair above 0 would leave out every label that is 0."""
+    if not any(label.near_zero):
+        return learned
+    return tf.where(tf.abs(learned) < np.array(label.near_zero, np.float32)[:, None], 0.0, learned)
+
+
 def named_quantiles(label: LabelSpec, learned: tf.Tensor) -> tf.Tensor:
     """Of the levels that a model learns, those that the settings name."""
-    return tf.gather(learned, [label.levels.index(each) for each in label.quantiles], axis=-1)
+    wanted = [label.levels.index(each) for each in label.quantiles]
+    return with_exact_zeros(label, tf.gather(learned, wanted, axis=-1))
 
 
 def _terms(term: Callable[[np.ndarray, np.ndarray], np.ndarray], scored: Scored) -> list[np.ndarray]:

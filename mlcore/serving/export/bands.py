@@ -10,7 +10,7 @@ from mlcore.features.transform.files import WEIGHT
 from mlcore.libraries import tf
 from mlcore.records.model import LabelSpec
 from mlcore.tasks import task_of
-from mlcore.tasks.quantiles import named_quantiles
+from mlcore.tasks.quantiles import named_quantiles, with_exact_zeros
 from mlcore.tasks.regression import Regression
 
 _FACTORS = np.geomspace(0.25, 4, 161)
@@ -69,9 +69,7 @@ def fit_band_factors(
 
 def _parts(label: LabelSpec, predictor: Any, tensors: Mapping[str, tf.Tensor], point: tf.Tensor) -> list[tf.Tensor]:
     """The model's quantiles, the median that they lie around, and the least that any may be."""
-    task, learned = cast(Regression, task_of(label)), predictor.quantiles(tensors)
-    if any(label.near_zero):
-        learned = tf.where(tf.abs(learned) < np.array(label.near_zero, np.float32)[:, None], 0.0, learned)
+    task, learned = cast(Regression, task_of(label)), with_exact_zeros(label, predictor.quantiles(tensors))
     median = point[..., None] if task.predicts_median else learned[..., label.levels.index(0.5), None]
     levels, wanted = np.array(label.quantiles), named_quantiles(label, learned)
     # A predicted median is learned apart from the quantiles, which may therefore lie on the wrong side of it.
