@@ -16,8 +16,8 @@ from mlcore.records.validation import Anomaly
 from mlcore.registry.state import State
 
 _DECAY_ERRORS = 5.0
-_CONFIDENCE_ERRORS = 4.0
-"""Fewer standard errors than for the metric, because the figures in `_CONFIDENCE` must also fall by a large amount."""
+_JOINT_ERRORS = 4.0
+"""Fewer for a sum of figures, which an unusual day moves less than it moves any one of them."""
 _LIMIT_ERRORS = 2.33
 _RECENT_DAYS = 3
 _LIMIT_SPANS = (1, 3, 7)
@@ -34,7 +34,6 @@ _CONFIDENCE: list[tuple[dict[str, float], float, str]] = [
     ({"ruled_out": 1}, 0.1, "it has ruled out the true class more often"),
     # Wrong labels lower both figures, and an unusual day mostly one. The weight gives them about the same noise.
     ({"slope": 0.3, "sure_positive": 1}, 0.15, _OVERCONFIDENT),
-    ({"slope": 0.3, "sure_negative": 1}, 0.15, _OVERCONFIDENT),
 ]
 """Weighted sums of a day's `confidence`, each with the least fall that matters and what one means."""
 
@@ -135,7 +134,8 @@ def _decay(days: Sequence[MonitoredDay], tolerance: float) -> Iterator[Alert]:
     sign = 1 if newest.direction == "max" else -1
     signs = [([estimate_of(day, newest.metric, sign) for day in days], floor, _DECAY_ERRORS, "")]
     for weights, least, meaning in [] if _doing_well(scores) else _CONFIDENCE:
-        signs.append(([_confidence(day, weights) for day in days], least, _CONFIDENCE_ERRORS, meaning))
+        errors = _JOINT_ERRORS if len(weights) > 1 else _DECAY_ERRORS
+        signs.append(([_confidence(day, weights) for day in days], least, errors, meaning))
     for series, least, errors, meaning in signs:
         if series[-1] and (span := decayed_days(list(filter(None, series)), least * tolerance, errors * tolerance)):
             since = [day.date for day, each in zip(days, series, strict=True) if each][-span]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from statistics import mean, median
 
 from mlcore.records.monitoring import Estimate, MonitoredDay
@@ -74,8 +74,8 @@ def decayed_days(series: Sequence[Estimate], floor: float, errors: float) -> int
         usual = median(values[:-span][-USUAL_DAYS:])
         falls = [usual - each for each in values[-span:]]
         fall = sum(falls) / span
-        # It is over once the newest days, however few, lie nearer to the usual level than to the fallen one.
-        if any(total < count * fall / 2 for count, total in enumerate(accumulate(reversed(falls)), 1)):
+        # It is over once the newest day, or any two in a row, lie nearer to the usual level than to the fallen one.
+        if min(falls[-1], *((earlier + later) / 2 for earlier, later in pairwise(falls))) < fall / 2:
             continue
         starts = [series[-span:][:days] for days in (span, *_FIRST_DAYS)]
         shows = (shortfall(each, series[:-span], floor, whole_spread, errors) > errors for each in starts)
