@@ -50,8 +50,8 @@ def damages(label: str, feature: str) -> dict[str, Damage]:
     return {
         f"{feature} zeroed": masked(feature, lambda _: 0),
         f"{feature} blanked": masked(feature, lambda _: np.nan),
-        f"{feature} shuffled": masked(feature, lambda cells: np.random.default_rng(0).permutation(cells)),
         "labels flipped": masked(label, lambda cells: 1 - cells),
+        f"{feature} shuffled": masked(feature, lambda cells: np.random.default_rng(0).permutation(cells)),
     }
 
 
@@ -141,24 +141,21 @@ def undamaged(feed: Feed) -> dict[int, Watched]:
         scores.append(watched.days[-1].score)
     listed = [f"{feed.dates[number]} {kinds[0]}" for number, kinds in zip(feed.served, raised, strict=True) if kinds]
     print(f"  undamaged, auc {np.mean(scores):.3f}, deviation {np.std(scores):.3f}: ", end="")
-    print(f"alerts on {len(listed)} of {len(raised)} days ({len(listed) / len(raised):.1%}) {listed}")
+    print(f"alerts on {len(listed)} of {len(raised)} days ({len(listed) / len(raised):.1%}) {listed}", flush=True)
     return eves
 
 
 def trials(feed: Feed, eves: dict[int, Watched], name: str, damage: Damage, share: float) -> None:
     days = {number: feed.measured(number, feed.damaged(number, damage, share)) for number in feed.served[14:]}
 
-    def delay(start: int) -> int:
+    def is_caught(start: int) -> bool:
         watched = eves[start]
-        for count in range(7):
-            if feed.alerts(watched := feed.after(watched, *days[start + count])):
-                return count + 1
-        return 8
+        return any(feed.alerts(watched := feed.after(watched, *days[start + count])) for count in range(3))
 
-    delays = np.array([delay(start) for start in eves if start + 6 in days])
+    caught = [is_caught(start) for start in eves if start + 2 in days]
     print(
-        f"  {name} in {share:.1%} of the rows, auc {np.mean([day.score for day, _ in days.values()]):.3f}: an alert "
-        f"within 3 days in {np.mean(delays <= 3):.1%} of {len(delays)} trials, within 7 in {np.mean(delays <= 7):.1%}",
+        f"  {name} in {share:.1%} of the rows, auc {np.mean([day.score for day, _ in days.values()]):.3f}: "
+        f"an alert within 3 days in {np.mean(caught):.1%} of {len(caught)} trials",
         flush=True,
     )
 
