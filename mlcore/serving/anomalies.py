@@ -6,7 +6,7 @@ what nearly all of its rows show and next to none of the training rows did.
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,7 +35,7 @@ class ColumnCounts:
     """Of one input, in the rows so far."""
 
     kinds: Counter[str] = field(default_factory=Counter)
-    """The `rows`, and how many of their values are `present`, `missing`, `unknown`, `outside` the range or `cut`."""
+    """The `rows`, and how many values are `present`, `missing`, `unknown`, `outside` the range, `cut` or `zero`."""
     examples: list[str] = field(default_factory=list)
     """Some different ones of those that are unknown or outside."""
 
@@ -47,7 +47,9 @@ class ColumnCounts:
 class InputCheck:
     """Is given the tables of one batch of rows, and then gives a verdict on them all."""
 
-    def __init__(self, spec: ModelSpec, known: Mapping[str, KnownValues]) -> None:
+    def __init__(self, spec: ModelSpec, known: Mapping[str, KnownValues], totals: Collection[str] = ()) -> None:
+        """`totals` are history columns that are 0 for a row whose key finds no event."""
+        self._totals = totals
         self._inputs = [(each, each.profile) for each in spec.inputs if each.profile]
         self._known = known
         self.counts: dict[str, ColumnCounts] = defaultdict(ColumnCounts)
@@ -91,6 +93,8 @@ class InputCheck:
             numbers = present.to_numpy()
             outside = numbers[_is_far_outside(numbers, profile)]
             counts.add(ColumnCounts(Counter(outside=len(outside)), [f"{each:.6g}" for each in outside[:1]]))
+        if spec.name in self._totals:
+            counts.kinds["zero"] = int((present.to_numpy() == 0).sum())
         return counts
 
     def _findings(self, spec: InputSpec, profile: InputProfile, counts: ColumnCounts) -> Iterator[tuple[str, bool]]:
@@ -125,6 +129,11 @@ class InputCheck:
                 f"It holds {counts.examples[0]}: check its unit."
             )
             yield text, _is_nearly_all(outside, present)
+        if (zero := kinds["zero"]) >= _LARGE_BATCH and _is_nearly_all(zero, present) and profile.stand_ins:
+            usual = profile.stand_ins.count(0) / len(profile.stand_ins)
+            if usual <= _MOST_USUAL_SHARE:
+                text = f"The history {name} is 0 in {_of(zero, present)}, and in about {usual:.0%} in training."
+                yield f"{text} Check that the rows write their keys as the events do.", True
         if cut := kinds["cut"]:
             yield f"{name} is cut at its `max_tokens`, {profile.max_tokens}, in {_of(cut, present)}.", False
 

@@ -92,6 +92,14 @@ def test_a_history_is_never_filled_in_without_its_time_or_its_events(nights):
         mlcore.predict(nights.config, pd.DataFrame({"customer": ["hot"], "date": [day(25)]}))
 
 
+def test_a_large_batch_whose_keys_find_no_events_is_stopped_and_a_small_one_is_not(nights):
+    strangers = pd.DataFrame({"customer": [f"C-{number}" for number in range(100)], "date": day(20)})
+    with pytest.raises(DataError, match="The history 'spend_count_4d' is 0 in 100 of 100 values"):
+        mlcore.predict(nights.config, strangers)
+    assert len(mlcore.predict(nights.config, strangers[:99])) == 99
+    assert len(mlcore.predict(with_overrides(nights.config, {"predict.on_anomaly": "warn"}), strangers)) == 100
+
+
 def auc_of_the_first_version(nights, days, folder):
     rows = pd.concat([rows_on(nights.config, each, folder) for each in days], ignore_index=True)
     return roc_auc_score(rows.returns, mlcore.predict(nights.config, rows).probability)

@@ -37,6 +37,17 @@ class Filling:
     lookup: HistoryLookup | None = None
     """None if there is nothing to fill in."""
 
+    @property
+    def totals(self) -> list[str]:
+        """The counts and sums over each history's longest window. A subset may well have no event in a shorter one."""
+        histories = self.lookup.config.histories if self.lookup else {}
+        return [
+            column
+            for name, history in histories.items()
+            for column, (take, over) in history.columns(name).items()
+            if take in ("count", "sum", "distinct") and over.seconds == max(each.seconds for each in history.over)
+        ]
+
     def filled(self, rows: pa.Table) -> pa.Table:
         return self.lookup.filled(rows, self.columns) if self.lookup else rows
 

@@ -38,7 +38,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self.spec, self.settings = self.model.spec, self.filling.settings
-        self.check = InputCheck(self.spec, self.model.known_values)
+        self.check = InputCheck(self.spec, self.model.known_values, self.filling.totals)
         self.bad_rows: list[BadRow] = []
 
     def set_aside(self, rows: Iterable[BadRow]) -> None:
