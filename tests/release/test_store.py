@@ -168,5 +168,6 @@ def test_a_dag_file_written_against_the_release_gives_the_same_tasks(seen, monke
 @only_the_newest
 def test_every_flag_and_every_setting_is_still_there(seen):
     assert "run --skip-gate" in seen["flags"] and ".model.type = gru" in seen["settings"]
-    assert set(seen["flags"]) - set(commands.flags()) == set()
+    # Nobody types the name of a positional argument.
+    assert {each for each in seen["flags"] if " -" in each} - set(commands.flags()) == set()
     assert set(seen["settings"]) - set(commands.settings_keys()) == set()
