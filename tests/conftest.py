@@ -9,6 +9,9 @@ from tests.sharing import built_once
 # Before any cloud client is imported: none may go looking for credentials or a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Each core already has a test process, and these libraries' idle threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_collection_finish():
