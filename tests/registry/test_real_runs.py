@@ -157,7 +157,7 @@ def test_a_version_without_its_work_files_still_gives_a_warm_start_and_keeps_its
     assert [each.kind for each in removed.removals] == ["work files", "work files", "output"]
     assert removed.removals[-1].path.startswith("outputs/examples/")
     train = Registry(Workspace.of(config)).state().versions[first].outputs["train"]
-    assert len(list(home.glob(f"outputs/train/{train}/checkpoints/*"))) == 1
+    assert len(list(home.glob(f"outputs/train/{train}/checkpoints/**/*.*"))) == 1
 
     warm = mlcore.load_config(tmp_path / "pipeline.yaml", ["train.warm_start=true"])
     assert mlcore.run(warm, SECOND).base_model == first

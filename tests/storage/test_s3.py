@@ -146,6 +146,7 @@ def test_a_connection_is_not_mixed_with_the_workers_own_key(s3, seaweed, monkeyp
         assert s3.children() == ["file"]
 
 
+@pytest.mark.integration
 def test_an_open_file_keeps_the_connections_key_on_another_thread(s3, seaweed, monkeypatch):
     (s3 / "file").write_bytes(b"content")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")

@@ -41,7 +41,7 @@ def test_compiled_trees_equal_lightgbm(seed, objectives, columns, missing, round
     random = np.random.default_rng(seed)
     seen = rows(random, 300, columns, missing)
     boosters = [booster_on(seen, random, each, rounds, num_leaves=leaves, extra_trees=extra) for each in objectives]
-    forest = Forest.stored("trees", Forest.of([each.dump_model() for each in boosters]).arrays("trees"))
+    forest = Forest.of([each.dump_model() for each in boosters])
 
     new = rows(random, 900, columns, 0.1)
     new[:50, 1] = random.integers(400, size=50)
