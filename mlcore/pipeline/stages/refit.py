@@ -9,6 +9,7 @@ from mlcore.learners.from_run import dataset_of, selected_model, valid_of
 from mlcore.pipeline.stages.export import identity_of, write_description
 from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Exported, Refitted
+from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint, library_line
@@ -52,8 +53,9 @@ def is_due(run: Run) -> bool:
     """A rejected model is not refitted, but one that passed on an earlier run keeps the refit that it has."""
     if not run.plan.refits:
         return False
-    is_stored = run.workspace.outputs("refit", Refitted).find(refit_key(run)) is not None
-    return is_stored or run.output("evaluate", Evaluation).value.passed
+    # Not by `refit_key`, which needs TensorFlow's version: Airflow asks this, and may have none.
+    known = Registry(run.workspace).state().version_of(run.plan.date, run.output("export", Exported).key)
+    return bool(known and "refit" in known.outputs) or run.output("evaluate", Evaluation).value.passed
 
 
 def refit_key(run: Run) -> str:
