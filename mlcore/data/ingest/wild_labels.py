@@ -76,7 +76,7 @@ def find_wild(
     ordered = np.sort(distances[distances > 0])
     for first in np.flatnonzero(ordered[_FEWEST_USUAL:] > _GAP * ordered[_FEWEST_USUAL - 1 : -1]) + _FEWEST_USUAL:
         far = distances >= ordered[first]
-        apart = ordered[first] > least_gap * ordered[first - 1] and _stand_apart(ordered, first)
+        apart = ordered[first] > least_gap * ordered[first - 1] and _stand_apart(ordered, int(first))
         if _are_placeholders(labels[far]) or (apart and not _are_explained(far, features)):
             wild, usual = labels[far], labels[~far & np.isfinite(labels)]
             return WildLabels(
