@@ -192,8 +192,8 @@ def test_a_night_that_is_stopped_is_still_monitored_and_a_repeated_day_gets_no_s
 
 
 def test_when_needed_skips_until_something_calls_for_training(trained, file, caplog):
-    def retrains(back, *overrides):
-        run = plan(mlcore.load_config(file, [WHEN_NEEDED, *overrides]), days_ago(back))
+    def retrains(back, *overrides, accept=False):
+        run = plan(mlcore.load_config(file, [WHEN_NEEDED, *overrides]), days_ago(back), accept=accept)
         run_stage(run, "validate")
         run_monitor(run.config, run.plan.date)
         caplog.clear()
@@ -207,7 +207,7 @@ def test_when_needed_skips_until_something_calls_for_training(trained, file, cap
     assert "train" in retrains(4, "train.epochs=5").rpartition("Settings have changed")[2]
     assert "1 days old" in retrains(4, "schedule.max_age_days=1")
     write_day(file.parent, days_ago(3), sales(days_ago(3)).assign(size=lambda rows: rows["size"] + 40))
-    assert "data has moved" in retrains(3)
+    assert "data has moved" in retrains(3, accept=True)
     write_day(file.parent, days_ago(3), sales(days_ago(3)).assign(sold=lambda rows: rows.sold ^ (rows.index % 5 == 0)))
     assert "fallen behind" in retrains(3)
     write_day(file.parent, days_ago(6), sales(days_ago(60)))
