@@ -26,6 +26,7 @@ _COMMANDS = (
     monitor.monitor,
     monitor.backtest,
     registry.versions,
+    registry.promote,
     registry.rollback,
     registry.undo_rollback,
     registry.pin,

@@ -48,10 +48,11 @@ def versions(
 
 
 def _row(state: State, number: int) -> list[Any]:
-    version = state.versions[number]
+    version, trial = state.versions[number], state.trial
     first, last = version.split.first_day, version.split.last_day
     notes = {
         f"pinned: {state.pin and state.pin.reason}": state.is_pinned(number),
+        "canary" if trial and trial.traffic else "shadow": trial and number == trial.version,
         "fallback": number == state.fallback,
         "removed": number in state.removed,
         "gate skipped": version.gate_skipped,
@@ -116,8 +117,22 @@ def _range(backfill: Backfill) -> list[str]:
     return ["--from", str(backfill.first), "--to", str(backfill.last), *(["--promote"] if backfill.promote else [])]
 
 
+def promote(
+    cli: Invocation,
+    version: Annotated[int, Option(help="A version that has passed the gate.")],
+    reason: Reason,
+    traffic: Annotated[float | None, Option(metavar="SHARE", help="Only give it this share, such as 0.1.")] = None,
+    shadow: Annotated[bool, Option("--shadow", help="Only score with it too, and answer with the live one.")] = False,
+) -> None:
+    """Make a version live, or try it on the traffic of `mlcore serve`."""
+    done = intervene.promote(cli.config, version, reason=reason, traffic=traffic, shadow=shadow)
+    trial = Registry(Workspace.of(cli.config)).state().trial
+    ending = trial and f"{trial}. No run goes live until `mlcore promote` or `mlcore rollback` ends that."
+    cli.show(done, f"Version {done.live} is live.", ending or "")
+
+
 def rollback(cli: Invocation, to: To = None, reason: Reason = "") -> None:
-    """Withdraw the live version, and serve an earlier one."""
+    """Withdraw the live version, and serve an earlier one. During a trial, only end that."""
     _show_rollback(cli, intervene.rollback(cli.config, to, reason=reason))
 
 
@@ -127,11 +142,11 @@ def undo_rollback(cli: Invocation, reason: Reason) -> None:
 
 
 def _show_rollback(cli: Invocation, done: intervene.RolledBack) -> None:
-    text = f"Version {done.live} is live already."
+    text = f"Version {done.live} {'stays live' if done.ended_trial else 'is live already'}."
     if changed := ", ".join(map(str, done.withdrawn or done.restored)):
         resumed = " This only finished the earlier command, which was interrupted." if done.resumed else ""
         text = f"Version {done.live} is live. {'Withdrawn' if done.withdrawn else 'Restored'}: {changed}.{resumed}"
-    cli.show(done, text)
+    cli.show(done, "The trial has ended." if done.ended_trial else "", text)
 
 
 def pin(cli: Invocation, reason: Reason) -> None:

@@ -30,6 +30,62 @@ class SliceScore(Record):
     margin: float | None = None
 
 
+class VersionScore(Record):
+    """One version, judged on the scores that it gave on a day."""
+
+    version: int
+    trial: int = 0
+    """The `position` of the trial during which it gave them, or 0."""
+    rows: int
+    score: float | None
+    """By the day's `metric`."""
+    margin: float | None = None
+
+
+class Traffic(Record):
+    """What one version has scored for `mlcore serve`."""
+
+    rows: int = 0
+    failed: int = 0
+    """Rows that it could not score. The live version answered those."""
+    total: float = 0
+    """Of `Task.summary` over the rows."""
+    calls: int = 0
+    seconds: float = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(**{name: value + getattr(other, name) for name, value in self})
+
+
+class TrialTraffic(Record):
+    """As one server process has counted it."""
+
+    versions: dict[int, Traffic]
+
+
+class TrialSide(Record):
+    version: int
+    rows: int
+    failed: int
+    mean: float | None
+    """Of a binary model's probability, a multiclass model's highest, or the values."""
+    milliseconds: float | None
+    """Of a call of the model, on average."""
+    labelled: int = 0
+    """How many of the rows the monitor has joined with their outcomes."""
+    score: float | None = None
+    margin: float | None = None
+    """The mean of its daily scores, weighted by rows, and half the width of that mean's 95% interval."""
+
+
+class TrialComparison(Record):
+    metric: str
+    direction: Literal["min", "max"] | None
+    """None until a day has a score."""
+    live: TrialSide
+    tried: TrialSide
+
+
 class MonitoredDay(Record):
     """The version that served a day, judged on that day's rows. It holds no raw rows, and outlives retention."""
 
@@ -48,6 +104,8 @@ class MonitoredDay(Record):
     """The one that the gate judged the version by."""
     direction: Literal["min", "max"]
     slices: list[SliceScore] = []
+    versions: list[VersionScore] = []
+    """Each that `mlcore serve` scored with, a shadow too. The other figures are of `version` alone."""
     calibration: Line | None = None
     """Of a binary model: the mean probability and the share of positives in each tenth of the scale."""
     level: Level | None = None

@@ -85,6 +85,12 @@ class LogEntry(Record):
     restored: list[int] = []
     """What the newest rollback had withdrawn, if this entry undoes it."""
     pinned: bool | None = None
+    tried: int | None = None
+    """The version whose trial begins."""
+    traffic: float = 0
+    """The share of the requests that it answers. With none, it shadows the live version."""
+    ends_trial: bool = False
+    """Set by a rollback that finds a trial. Any change of the live version ends one too."""
     by: str | None = None
     """The person who asked for this change."""
     reason: str = ""

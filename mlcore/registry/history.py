@@ -19,6 +19,8 @@ Kind = Literal[
     "restored",
     "pinned",
     "unpinned",
+    "trial began",
+    "trial ended",
     "removed",
 ]
 
@@ -54,7 +56,7 @@ def _apply(state: State, entry: LogEntry) -> Iterator[Event]:
     def event(number: int, kind: Kind, reason: str = entry.reason) -> Event:
         return Event(version=number, kind=kind, time=entry.time, by=entry.by, reason=reason, run=entry.run)
 
-    live, withdrawn = state.live, set(state.withdrawn)
+    live, withdrawn, trial = state.live, set(state.withdrawn), state.trial
     state.add(entry)
     if version := entry.recorded:
         yield event(version.number, "passed" if version.passed else "rejected", version.reason)
@@ -63,6 +65,10 @@ def _apply(state: State, entry: LogEntry) -> Iterator[Event]:
             yield event(version.number, kind, answer.reason).model_copy(update={"by": answer.by, "time": answer.time})
     yield from (event(number, "withdrawn") for number in sorted(state.withdrawn - withdrawn))
     yield from (event(number, "restored") for number in sorted(withdrawn - state.withdrawn))
+    if trial and trial != state.trial:
+        yield event(trial.version, "trial ended")
+    if entry.tried:
+        yield event(entry.tried, "trial began", f"{state.trial}. {entry.reason}")
     if state.live and state.live != live:
         if live and live not in state.withdrawn:
             yield event(live, "superseded", f"Version {state.live} went live.")

@@ -1,6 +1,7 @@
-"""What a verdict, a rollback or the undoing of one has to tell the log. Nothing here reads or writes."""
+"""What a verdict, a promotion, a rollback or the undoing of one has to tell the log. Nothing here reads or writes."""
 
 import datetime as dt
+from itertools import takewhile
 from typing import Any
 
 from mlcore.errors import ConfigError
@@ -31,6 +32,10 @@ def reason_not_to_serve(state: State, version: Version, promote: bool, withheld:
         return "Not served: this run may not promote."
     if live is not None and live > number:
         return f"Not served: version {live} is live and has a higher number. Use `mlcore rollback --to {number}`."
+    if number in state.was_live:
+        return f"Not served: version {live} was promoted in its place. `mlcore promote` serves it again."
+    if trial := state.trial:
+        return f"Not served: version {trial.version} is on trial. `mlcore promote` or `mlcore rollback` ends that."
     if pin := state.pin:
         why = pin.reason.rstrip(".")
         return f"Not served: {pin.by} pinned the live version on {pin.time:%Y-%m-%d}: {why}. `mlcore unpin` ends that."
@@ -63,28 +68,44 @@ def _standing(version: Version) -> tuple[bool, bool, bool, str]:
     return version.passed, version.gate_skipped, version.forced, version.model
 
 
+def promotion_fields(state: State, number: int, traffic: float | None = None) -> dict[str, Any]:
+    """The fields of the entry that makes a version live or, with `traffic`, begins its trial. Empty if that holds."""
+    if traffic is None and number == state.live:
+        return {}
+    _require_passed(state, number)
+    if traffic is None:
+        return {"live": number}
+    if state.live is None:
+        raise ConfigError(f"No version is live to try {number} against. Promote it without --traffic and --shadow.")
+    is_running = state.trial and (state.trial.version, state.trial.traffic) == (number, traffic)
+    return {} if is_running else {"tried": number, "traffic": traffic}
+
+
 def rollback_fields(state: State, to: int | None) -> dict[str, Any]:
-    """The fields of the entry that makes `to`, or else the fallback, live."""
+    """The fields of the entry that makes `to`, or else the fallback, live. Without `to`, a trial is all that ends."""
+    ending = {"ends_trial": True} if state.trial else {}
+    if (to and to == state.live) or (ending and to is None):
+        return ending
     target = _rollback_target(state, to)
-    # Removed versions too: a rerun could restore one, and it would then be the highest.
-    above = sorted(number for number in state.was_live - state.withdrawn if number > target)
-    return {"live": target, "withdrawn": above}
+    # Removed versions too: a rerun could restore one, and it would then be the fallback.
+    since = takewhile(lambda number: number != target, state.by_recency)
+    taken = {number for number in since if number > target or number == state.live} - state.withdrawn
+    return {"live": target, "withdrawn": sorted(taken), **ending}
 
 
 def undo_fields(state: State) -> dict[str, Any]:
     """The fields of the entry that takes back the newest rollback which still stands."""
     if not state.rollbacks:
         raise ConfigError("There is no rollback to undo.")
-    restored = state.rollbacks[-1].entry.withdrawn
-    newest = max(restored)
-    if state.live is not None and state.live > newest:
-        return {"restored": restored}
-    if newest in state.removed:
+    entry, replaced = state.rollbacks[-1].entry, state.rollbacks[-1].replaced
+    if state.live is not None and state.live != entry.live:
+        return {"restored": entry.withdrawn}
+    if replaced in state.removed:
         raise ConfigError(
-            f"Retention has removed version {newest}, so the rollback stands. "
-            f"To train another, use `mlcore run --date {state.versions[newest].date}` with a new `train.seed`."
+            f"Retention has removed version {replaced}, so the rollback stands. "
+            f"To train another, use `mlcore run --date {state.versions[replaced].date}` with a new `train.seed`."
         )
-    return {"restored": restored, "live": newest}
+    return {"restored": entry.withdrawn, "live": replaced}
 
 
 def _rollback_target(state: State, to: int | None) -> int:
@@ -96,14 +117,19 @@ def _rollback_target(state: State, to: int | None) -> int:
             f"Version {state.live} is the only one served, and a rollback would leave none. "
             "Name an earlier passing version with --to; `mlcore versions` lists them."
         )
-    if target not in state.versions:
-        raise ConfigError(f"There is no version {target}. `mlcore versions` lists them.")
-    status = "removed by retention" if target in state.removed else state.status(target)
-    if status != "passed":
-        raise ConfigError(f"Version {target} was {status}. Choose one that `mlcore versions` lists as passed.")
-    if target > state.live:
+    _require_passed(state, target)
+    if target > state.live and target != state.fallback:
         raise ConfigError(
-            f"Version {target} is newer than the live version {state.live}. "
-            f"To have it judged and served, use `mlcore run --date {state.versions[target].date}`."
+            f"Version {target} is newer than the live version {state.live}. Use `mlcore promote --version {target}`."
         )
     return target
+
+
+def _require_passed(state: State, number: int) -> None:
+    if number not in state.versions:
+        raise ConfigError(f"There is no version {number}. `mlcore versions` lists them.")
+    status = "removed by retention" if number in state.removed else state.status(number)
+    if status != "passed":
+        undo = " `mlcore undo-rollback` gives back what the last rollback withdrew." if status == "withdrawn" else ""
+        verb = "is" if status == "live" else "was"
+        raise ConfigError(f"Version {number} {verb} {status}. Choose one that `mlcore versions` lists as passed.{undo}")

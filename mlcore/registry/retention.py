@@ -157,7 +157,8 @@ def what_to_keep(
     recent = in_progress + [run for run in runs if within(settings.days, run.created)]
 
     next_base = state.newest_base(dt.date.max)
-    wanted = {state.live, state.fallback, next_base, named_base}.union(*(run.versions for run in recent))
+    tried = state.trial.version if state.trial else None
+    wanted = {state.live, state.fallback, tried, next_base, named_base}.union(*(run.versions for run in recent))
     wanted |= {version.best for number, version in state.versions.items() if number in wanted}
     versions = {
         number

@@ -1,8 +1,9 @@
 """What the log adds up to, and the rules that depend on nothing else."""
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from mlcore.errors import ConfigError
 from mlcore.records.registry import LogEntry, Status, Version
@@ -17,6 +18,24 @@ class Rollback:
     entry: LogEntry
     withdrawn: set[int]
     withdrawn_models: dict[str, int]
+    replaced: int
+    """The version that was live until then."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A version that `mlcore serve` runs beside the live one."""
+
+    version: int
+    traffic: float
+    """The share of the keys that it answers. With 0 it is a shadow: it scores every request and answers none."""
+    entry: LogEntry
+    position: int
+    """Of that entry in the log, from 1, which tells this trial's traffic from any other's."""
+
+    def __str__(self) -> str:
+        role = f"answers {self.traffic * 100:g}% of the online traffic" if self.traffic else "shadows the live version"
+        return f"Version {self.version} {role}"
 
 
 @dataclass
@@ -25,6 +44,8 @@ class State:
     versions: dict[int, Version] = field(default_factory=dict)
     """Every version ever recorded, with its newest verdict."""
     was_live: set[int] = field(default_factory=set)
+    by_recency: list[int] = field(default_factory=list)
+    """The same versions, the last to go live first."""
     withdrawn: set[int] = field(default_factory=set)
     removed: set[int] = field(default_factory=set)
     withdrawn_models: dict[str, int] = field(default_factory=dict)
@@ -32,6 +53,7 @@ class State:
     rollbacks: list[Rollback] = field(default_factory=list)
     pin: LogEntry | None = None
     """The entry that pinned whichever version is live."""
+    trial: Trial | None = None
     last_change: int = 0
     """The position in the log, from 1, of the last entry that changed what is served."""
 
@@ -43,14 +65,16 @@ class State:
         return state
 
     def add(self, entry: LogEntry) -> None:
+        live = self.live
         self.history.append(entry)
         if entry.recorded:
             self.versions[entry.recorded.number] = entry.recorded
             self.removed.discard(entry.recorded.number)
         if entry.live is not None:
             self.was_live.add(entry.live)
+            self.by_recency = [entry.live, *(number for number in self.by_recency if number != entry.live)]
         if entry.withdrawn:
-            self.rollbacks.append(Rollback(entry, set(self.withdrawn), dict(self.withdrawn_models)))
+            self.rollbacks.append(Rollback(entry, set(self.withdrawn), dict(self.withdrawn_models), live or 0))
             self.withdrawn.update(entry.withdrawn)
         if entry.restored:
             before = self.rollbacks.pop()
@@ -61,6 +85,10 @@ class State:
             self.last_change = len(self.history)
         self.removed.update(entry.removed)
         self._withdraw_copies(entry)
+        if entry.tried:
+            self.trial = Trial(entry.tried, entry.traffic, entry, len(self.history))
+        elif self.trial and (entry.ends_trial or self.live != live or self.status(self.trial.version) != "passed"):
+            self.trial = None
 
     def _withdraw_copies(self, entry: LogEntry) -> None:
         """A rollback is about a model, so it holds for each version of it that has not been live, now or later."""
@@ -86,12 +114,16 @@ class State:
 
     @property
     def served(self) -> list[int]:
-        """What belongs in `serving/`, highest first."""
-        return sorted(self.was_live - self.withdrawn - self.removed, reverse=True)
+        """What belongs in `serving/`, the live version first. None is higher, since TF Serving takes the highest."""
+        live = self.live or 0
+        return [number for number in self._usable() if number <= live]
+
+    def _usable(self) -> Iterator[int]:
+        return (number for number in self.by_recency if number not in self.withdrawn and number not in self.removed)
 
     @property
     def live(self) -> int | None:
-        return next(iter(self.served), None)
+        return next(self._usable(), None)
 
     @property
     def live_version(self) -> Version | None:
@@ -103,8 +135,8 @@ class State:
 
     @property
     def fallback(self) -> int | None:
-        """What a rollback would make live."""
-        return next(iter(self.served[1:]), None)
+        """What a rollback would make live: the version that was served before the live one."""
+        return next(islice(self._usable(), 1, None), None)
 
     def status(self, number: int) -> Status:
         if number in self.withdrawn:

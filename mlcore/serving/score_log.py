@@ -17,6 +17,7 @@ from typing import Literal
 from mlcore.data.ingest.profiles import Profile
 from mlcore.libraries import np, pa
 from mlcore.records.base import Record
+from mlcore.registry.state import Trial
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.workspace import Workspace
@@ -75,6 +76,10 @@ class ScoreLog:
     def stamp(self, day: dt.date) -> str:
         """Changes whenever the day's scores do. Empty if none were kept."""
         return fingerprint(entry.stamp) if (entry := self._file(day).stat()) else ""
+
+    def trial_counts(self, trial: Trial) -> Location:
+        """A folder with a `TrialTraffic` from each server process."""
+        return self.workspace.scores / f"{trial.entry.time.date()}/trial-{trial.position}"
 
     def _file(self, day: dt.date) -> Location:
         return self.workspace.scores / f"{day}/batch.parquet"

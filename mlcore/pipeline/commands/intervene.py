@@ -1,4 +1,4 @@
-"""What a person decides: a rollback, the undoing of one, a pin, and the acceptance of a day that was stopped."""
+"""What a person decides: a promotion, a rollback, the undoing of one, a pin, and the acceptance of a stopped day."""
 
 import datetime as dt
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from mlcore.records.base import Record
 from mlcore.records.data import Partition
 from mlcore.records.registry import LogEntry
 from mlcore.registry.log import Registry
-from mlcore.registry.promotion import rollback_fields, undo_fields
+from mlcore.registry.promotion import promotion_fields, rollback_fields, undo_fields
 from mlcore.registry.state import State
 from mlcore.registry.targets.serving_folder import MARKER, in_serving, model_location
 from mlcore.serving.score_log import ScoredDays
@@ -22,25 +22,56 @@ from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import Acceptance, accept
 
 
+class Promoted(Record):
+    live: int
+    trial: int | None = None
+    """The version that is on trial."""
+    traffic: float | None = None
+    changed: bool
+
+
+def promote(
+    config: Pipeline,
+    version: int,
+    *,
+    reason: str,
+    traffic: float | None = None,
+    shadow: bool = False,
+    by: str | None = None,
+) -> Promoted:
+    """Make a passing version live or, with `traffic` or `shadow`, have `mlcore serve` try it beside the live one."""
+    if not reason.strip():
+        raise ConfigError("A promotion needs a reason, which the version's history will show. Give one.")
+    if traffic is not None and (shadow or not 0 < traffic < 1):
+        raise ConfigError("Give --traffic a share between 0 and 1, such as 0.1, or give --shadow, but not both.")
+    registry = Registry(Workspace.of(config))
+    entry = _record(registry, lambda now: promotion_fields(now, version, 0 if shadow else traffic), reason, by)
+    align_targets(config, registry, ["reports"] if shadow or traffic else None)
+    state = registry.state()
+    running = {"trial": state.trial.version, "traffic": state.trial.traffic} if state.trial else {}
+    return Promoted.model_validate({"live": state.live, "changed": entry is not None, **running})
+
+
 class RolledBack(Record):
     live: int
     withdrawn: list[int]
     restored: list[int] = []
+    ended_trial: bool = False
     resumed: bool = False
     """Whether this only finished what an earlier call had recorded."""
 
 
 def rollback(config: Pipeline, to: int | None = None, *, reason: str = "", by: str | None = None) -> RolledBack:
-    """Make `to`, or else the fallback, live, and withdraw every served version above it."""
+    """Make `to`, or else the fallback, live, and withdraw the versions served since. It ends a trial first."""
     registry = Registry(Workspace.of(config))
     state, present = registry.state(), in_serving(registry.workspace)
     last = state.last_change_entry
     # Repeating an interrupted rollback finishes it, and must not go one version further.
-    if last and last.withdrawn and to in (None, state.live):
+    if last and last.withdrawn and not state.trial and to in (None, state.live):
         lingers = any(number in present for number in last.withdrawn)
         if lingers or targets_behind(config, registry, state):
             return _aligned(config, registry, last, resumed=True)
-    return _record_rollback(config, lambda now: {} if to and to == now.live else rollback_fields(now, to), reason, by)
+    return _aligned(config, registry, _record(registry, lambda now: rollback_fields(now, to), reason, by))
 
 
 def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> RolledBack:
@@ -52,31 +83,30 @@ def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> Ro
         return _aligned(config, registry, last, resumed=True)
     if not reason.strip():
         raise ConfigError("Undoing a rollback needs a reason, for whoever made it. Give one.")
-    return _record_rollback(config, undo_fields, reason, by)
+    return _aligned(config, registry, _record(registry, undo_fields, reason, by))
 
 
-def _record_rollback(
-    config: Pipeline, fields_for: Callable[[State], dict[str, Any]], reason: str, by: str | None
-) -> RolledBack:
-    registry = Registry(Workspace.of(config))
-
+def _record(
+    registry: Registry, fields_for: Callable[[State], dict[str, Any]], reason: str, by: str | None
+) -> LogEntry | None:
     def decide(state: State) -> LogEntry | None:
         if not (fields := fields_for(state)):
             return None
         entry = LogEntry(time=dt.datetime.now(dt.UTC), by=by or user_name(), reason=reason, **fields)
-        if entry.live:
-            model = model_location(registry.workspace, state.versions[entry.live])
+        if number := entry.live or entry.tried:
+            model = model_location(registry.workspace, state.versions[number])
             if not (model / MARKER).exists():
-                raise ConfigError(f"The model of version {entry.live} is gone from {model}. Choose another version.")
+                raise ConfigError(f"The model of version {number} is gone from {model}. Choose another version.")
         return entry
 
-    return _aligned(config, registry, registry.change(decide)[1])
+    return registry.change(decide)[1]
 
 
 def _aligned(config: Pipeline, registry: Registry, entry: LogEntry | None, resumed: bool = False) -> RolledBack:
     align_targets(config, registry)
-    withdrawn, restored = (entry.withdrawn, entry.restored) if entry else ([], [])
-    return RolledBack(live=registry.state().served[0], withdrawn=withdrawn, restored=restored, resumed=resumed)
+    withdrawn, restored, ended = (entry.withdrawn, entry.restored, entry.ends_trial) if entry else ([], [], False)
+    live = registry.state().served[0]
+    return RolledBack(live=live, withdrawn=withdrawn, restored=restored, ended_trial=ended, resumed=resumed)
 
 
 class Pinned(Record):
@@ -86,7 +116,7 @@ class Pinned(Record):
 
 
 def pin(config: Pipeline, *, reason: str, by: str | None = None) -> Pinned:
-    """Runs go on recording versions, and none goes live. A rollback moves the pin to the version that it serves."""
+    """Runs go on recording versions, and none goes live. A promotion or a rollback takes the pin along."""
     if not reason.strip():
         raise ConfigError("A pin needs a reason, which every run that it holds back will show. Give one.")
     return _set_pin(config, True, reason, by)

@@ -69,7 +69,7 @@ class RollbackOperator(ActionOperator):
     def _was_recorded(self, registry: Registry, context: Context) -> bool:
         """A retry must not go back one version more."""
         return any(
-            (entry.restored if self.undo else entry.withdrawn)
+            (entry.restored if self.undo else entry.withdrawn or entry.ends_trial)
             and (entry.by, entry.reason) == (self.author(context), self.reason)
             and entry.time >= context["dag_run"].run_after
             for entry in registry.state().history
