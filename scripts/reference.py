@@ -40,8 +40,10 @@ def reference_page() -> str:
 
 
 def _tables(path: str, section: dict[str, Any], sections: dict[str, Any], shown: set[str]) -> Iterator[str]:
-    rows, inner = [], []
-    for key, field in section["properties"].items():
+    rows, inner, fields = [], [], section["properties"]
+    if path.startswith("events.NAME."):
+        fields = {key: field for key, field in fields.items() if field != sections["Data"]["properties"].get(key)}
+    for key, field in fields.items():
         inner += [(f"{path}{key}{'.NAME' * mapped}.", name) for name, mapped in _sections_in(field)]
         if "description" in field:
             default = "required" if key in section.get("required", []) else _default(field)

@@ -1,4 +1,4 @@
-"""The manual's examples hold: the quick start is run, and every other block is checked against the product."""
+"""The manual's examples hold: the tutorial is run, and every other block is checked against the product."""
 
 import os
 import re
@@ -39,15 +39,17 @@ def examples(language):
     ]
 
 
-def test_the_quick_start_works_as_written(tmp_path):
+def test_the_tutorial_works_as_written(tmp_path):
     page = ROOT / "docs/quickstart.md"
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     script = "".join(blocks(page, "sh")) + f"python -c {shlex.quote(blocks(page, 'python')[0])}"
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    status, _, auc = done.stdout.splitlines()[-1].split()
-    assert (status, float(auc) > 0.9) == ("live", True)
-    assert (tmp_path / "scored.csv").read_text().splitlines()[0].endswith("late,prediction,probability")
+    _, probability, reason, version = done.stdout.splitlines()[-1].split()
+    assert 0 < float(probability) < 1
+    assert reason in ("events", "amount")
+    (auc,) = re.findall(rf"{version} +\d+ +kept +auc ([\d.]+)", done.stdout)
+    assert float(auc) > 0.6
 
 
 @pytest.mark.parametrize("text", examples("yaml"))

@@ -43,7 +43,7 @@ def _quiet_day(given: Any) -> str:
 
 
 class Events(Feed):
-    """A log with a row for each event. It is found and read as `data` is."""
+    """A log with a row for each event. It also takes the keys of `data` from `path` to `reader`, and `csv`."""
 
     time_column: Name
     """When each event happened. A time without a zone is in `schedule.timezone`."""
