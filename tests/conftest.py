@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.sharing import built_once
+from tests.sharing import LoadedModels, built_once
 
 # Before any cloud client is imported: none may go looking for credentials or a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -42,3 +42,13 @@ def cached_project(tmp_path_factory):
 
     trained = built_once(tmp_path_factory, "shop", train)
     return write_cached
+
+
+@pytest.fixture(scope="module")
+def models_loaded_once():
+    """For a file that calls the same few models again and again. A load and its first call take a second or two."""
+    from mlcore.libraries import tf
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tf.saved_model, "load", LoadedModels(tf.saved_model.load))
+        yield

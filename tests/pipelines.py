@@ -22,6 +22,7 @@ SETTINGS = {
 }
 BRIEF_TRAINING = {"epochs": 4, "learning_rate": 0.03}
 SMALL_NETWORK = {"type": "network", "hidden_units": [8]}
+NETWORK = {"model": SMALL_NETWORK, "train": BRIEF_TRAINING}
 
 
 def days_ago(count):
@@ -51,7 +52,7 @@ def write_project(folder, rows_of=sales, days=6, **settings):
 
 def network_project(folder, *arguments, **settings):
     """A project with one small network and no refit, for tests of the network and of the tensors that it is fed."""
-    return write_project(folder, *arguments, **{"model": SMALL_NETWORK, "train": BRIEF_TRAINING} | settings)
+    return write_project(folder, *arguments, **NETWORK | settings)
 
 
 def run_to(file, stage, *overrides, date=LAST_DAY, **options):

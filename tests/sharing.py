@@ -1,8 +1,11 @@
-"""Folders that are dear to build, and that the workers of one test session therefore share."""
+"""What is dear to build or to load, and is therefore shared between tests."""
 
 import fcntl
+import hashlib
 import os
 import shutil
+from collections import OrderedDict
+from pathlib import Path
 
 
 def built_once(tmp_path_factory, name, build):
@@ -17,3 +20,23 @@ def built_once(tmp_path_factory, name, build):
             build(folder)
             folder.with_suffix(".built").touch()
     return folder
+
+
+class LoadedModels:
+    """Stands in for `tf.saved_model.load`, and loads an export only if no recent one had the same bytes."""
+
+    KEPT = 8
+
+    def __init__(self, load):
+        self._load, self._models = load, OrderedDict()
+
+    def __call__(self, folder):
+        # A transform graph is saved again inside an export, and must then know where its own vocabularies lie.
+        if not Path(folder, "assets.extra").is_dir():
+            return self._load(folder)
+        files = sorted(each for each in Path(folder).rglob("*") if each.is_file())
+        key = tuple((each.relative_to(folder), hashlib.sha256(each.read_bytes()).digest()) for each in files)
+        self._models[key] = model = self._models.pop(key, None) or self._load(folder)
+        if len(self._models) > self.KEPT:
+            self._models.popitem(last=False)
+        return model

@@ -1,13 +1,13 @@
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import mlcore
-from mlcore.records.evaluation import Evaluation
-from tests.pipelines import LAST_DAY, NEXT_DAY, days_ago, run_to, sales, write_day, write_project
+from mlcore.cli.app import app
+from tests.pipelines import LAST_DAY, NEXT_DAY, days_ago, sales, write_day, write_project
 
 
 def command(*arguments, python=()):
@@ -18,7 +18,11 @@ def command(*arguments, python=()):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    project = write_project(tmp_path_factory.mktemp("run"), days=8)
+    """The two days after the run's date hold garbage."""
+    project = write_project(folder := tmp_path_factory.mktemp("run"), days=8)
+    write_day(folder, NEXT_DAY, sales(LAST_DAY).assign(size=1e9, sold=1))
+    write_day(folder, days_ago(-2), sales(LAST_DAY))
+    (folder / f"data/{days_ago(-2)}/sales.csv").write_bytes(b"\x00\xff garbage")
     return project, command("run", project, "--date", LAST_DAY, "--json")
 
 
@@ -55,7 +59,7 @@ def test_a_stage_command_stops_at_its_stage(first):
         (["--set", "train.epoch=1"], 2, "Did you mean 'epochs'?"),
         (["--date", "2999-01-01"], 2, "in the future"),
         (["--date", "../../etc"], 2, "not a date"),
-        (["--date", "2024-03-07"], 3, "2024-03-07"),
+        (["--date", "2024-03-09"], 3, "2024-03-09"),
     ],
 )
 def test_the_exit_status_says_what_kind_of_fault_it_was(first, arguments, status, message):
@@ -67,29 +71,22 @@ def test_the_exit_status_says_what_kind_of_fault_it_was(first, arguments, status
 
 def test_a_rejected_model_exits_with_4_and_is_not_served(first):
     project = first[0]
-    settings = ["train.seed=1", "gate.min.auc=0.99999"]
+    settings = ["threshold=0.4", "gate.min.auc=0.99999"]
     assert mlcore.run(mlcore.load_config(project, settings), LAST_DAY).status == "rejected"
     done = command("run", project, "--date", LAST_DAY, *(f"--set={each}" for each in settings))
     assert (done.returncode, "20240306002 (rejected)" in done.stdout) == (4, True)
     assert [each.name for each in (project.parent / ".mlcore/shop/serving").iterdir()] == ["20240306001"]
 
 
-def test_a_backfill_goes_on_past_a_bad_day_and_leaves_the_live_model(first):
-    project = first[0]
-    shutil.move(project.parent / f"data/{days_ago(4)}", project.parent / "aside")
-    try:
-        done = command("backfill", project, "--from", days_ago(4), "--to", days_ago(3), "--json")
-    finally:
-        shutil.move(project.parent / "aside", project.parent / f"data/{days_ago(4)}")
-    assert (done.returncode, [day["status"] for day in json.loads(done.stdout)]) == (3, ["failed", "passed"])
-    assert mlcore.run(project, LAST_DAY).status == "live"
+def test_a_backfill_goes_on_past_a_bad_day_and_leaves_the_live_model(cached_project, tmp_path):
+    project = cached_project(tmp_path)
+    live = mlcore.run(project, LAST_DAY, skip_gate=True).version
+    days = ["--from", str(NEXT_DAY), "--to", str(days_ago(-3))]
+    done = CliRunner().invoke(app, ["backfill", str(project), *days, "--json"])
+    assert (done.exit_code, [day["status"] for day in json.loads(done.stdout)]) == (3, ["passed", "failed", "failed"])
+    assert [each["version"] for each in mlcore.versions(project) if each["status"] == "live"] == [live]
 
 
-def test_garbage_in_later_days_does_not_change_a_result(first, tmp_path):
-    project, clean = write_project(tmp_path, days=8), json.loads(first[1].stdout)
-    write_day(tmp_path, NEXT_DAY, sales(LAST_DAY).assign(size=1e9, sold=1))
-    write_day(tmp_path, days_ago(-2), sales(LAST_DAY))
-    (tmp_path / f"data/{days_ago(-2)}/sales.csv").write_bytes(b"\x00\xff garbage")
-    run = run_to(project, "evaluate")
-    assert run.output("evaluate", Evaluation).value.metrics == clean["metrics"]
-    assert [str(each.date) for each in run.plan.partitions] == clean["partitions"]
+def test_garbage_in_later_days_does_not_change_a_result(first, cached_project, tmp_path):
+    result, clean = json.loads(first[1].stdout), mlcore.run(cached_project(tmp_path), LAST_DAY, skip_gate=True)
+    assert (result["metrics"], result["partitions"]) == (clean.metrics, list(map(str, clean.partitions)))

@@ -6,6 +6,7 @@ import shutil
 from types import SimpleNamespace
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
@@ -14,15 +15,21 @@ import mlcore
 from mlcore.cli.app import app
 from mlcore.config.loading import with_overrides
 from mlcore.errors import DataError
+from mlcore.learners.labelled import labelled
 from mlcore.monitoring.history import History
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.monitor import monitor_through
 from mlcore.pipeline.stages.plan import plan
+from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.validate import validate
+from mlcore.records.data import SPLITS
 from mlcore.records.evaluation import Evaluation
 from mlcore.registry.lineage import find_stale
+from mlcore.runs.run import latest_run
 from mlcore.storage.workspace import Workspace
 from tests.data.events.shop import CHURN, day, made_up, pipeline, start_of, write_csv, write_days
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 EVENTS = made_up(30, days=24, a_day=80)
 SETTINGS = {"data": CHURN["data"] | {"window_days": 10}, "model": {"type": "trees"}, "train": {"refit": False}}
@@ -57,13 +64,14 @@ def test_the_window_ends_with_the_last_closed_outcome_and_a_gap_precedes_the_hel
     assert (version["split"]["eval_from"], version["split"]["gap_days"]) == (str(day(12)), 2)
 
 
-def test_later_events_change_no_model(nights, tmp_path):
+def test_later_events_change_no_row_that_a_model_is_trained_or_judged_on(nights, tmp_path):
     later = [each for each in made_up(31, days=30, a_day=200) if each["at"] >= start_of(day(18))]
     write_days(tmp_path / "orders", [each for each in EVENTS if each["at"] < start_of(day(18))] + later)
-    config = pipeline(tmp_path, **SETTINGS)
-    assert mlcore.run(config, day(17)).metrics == nights.first.metrics
-    rows = rows_on(nights.config, day(20), tmp_path)
-    assert mlcore.predict(config, rows).equals(mlcore.predict(nights.config, rows))
+    run_stage(run := plan(pipeline(tmp_path, **SETTINGS), day(17)), "validate")
+    first = latest_run(nights.config, day(17))
+    for split in SPLITS:
+        found, expected = (pa.concat_tables(labelled(each, split)) for each in (run, first))
+        assert found.equals(expected)
 
 
 def test_a_caller_gives_the_key_and_the_day_or_the_values(nights, tmp_path):

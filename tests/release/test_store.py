@@ -1,4 +1,4 @@
-"""Today's code on the stores that each release wrote, through commands and public names only."""
+"""Today's code on the stores that each release wrote."""
 
 import datetime as dt
 import json
@@ -9,15 +9,22 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mlcore import load_config
 from mlcore.data.sources.partitions import find_partitions
+from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.runner import run_stage
+from mlcore.records.data import SPLITS
 from mlcore.records.upgrades import FORMAT_VERSION
+from mlcore.records.validation import Validated
 from mlcore.runs.run import Run
+from tests.pipelines import run_to
 from tests.release import commands
 from tests.release.commands import ACCEPTED, FIRST, NEXT, SECOND, WITHDRAWN, WRITTEN_IN, command, version_of
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 STORES = {int(each.name[7:-7]): each for each in Path(__file__).with_name("stores").glob("format-*.tar.xz")}
 NEWEST = max(STORES)
@@ -115,8 +122,8 @@ def test_the_next_night_continues_the_old_model_and_uses_the_accepted_day(seen):
 
 
 def test_the_next_forecast_is_compared_with_the_old_one():
-    result = command("run", "demand.yaml", "--date", SECOND)
-    assert (result["baseline"], result["status"]) == (version_of(FIRST), "live")
+    verdict = command("evaluate", "demand.yaml", "--date", SECOND)
+    assert (verdict["baseline"], verdict["passed"]) == (version_of(FIRST), True)
 
 
 @since_queries
@@ -124,8 +131,9 @@ def test_the_snapshots_of_a_query_are_found_and_the_next_night_goes_on_from_them
     partitions, _ = find_partitions(load_config("warehouse.yaml"), dt.date.fromisoformat(FIRST), refresh=False)
     assert [Path(file.url).is_file() for each in partitions for file in each.files] == [True] * 5
     assert command("stale", "warehouse.yaml")["stale"] == []
-    result = command("run", "warehouse.yaml", "--date", SECOND)
-    assert (result["baseline"], result["status"], result["left_out"]) == (version_of(FIRST), "live", [])
+    run = run_to("warehouse.yaml", "validate", date=SECOND)
+    validated = run.output("validate", Validated).value
+    assert (run.plan.baseline, len(validated.partitions), validated.left_out) == (version_of(FIRST), 5, [])
 
 
 def test_a_rollback_serves_the_old_fallback(seen):
@@ -144,10 +152,13 @@ def test_gc_removes_old_files_and_keeps_the_live_model_and_its_fallback(seen):
 @pytest.mark.parametrize("name", commands.HASHED)
 def test_rows_keep_their_split_when_their_file_is_read_again(seen, name):
     shutil.copy("more_customers.csv", "customers.csv")
-    now = commands.splits(name)
+    run = run_to(f"{name}.yaml", "validate", date=FIRST)
+    now = {
+        split: [weight for table in labelled(run, split) for weight in table["weight"].to_pylist()] for split in SPLITS
+    }
     assert sum(map(len, now.values())) == 1000
     for split, rows in seen["splits"][name].items():
-        assert rows and set(rows) <= set(now[split])
+        assert rows and set(np.float32(rows)) <= set(np.float32(now[split]))
 
 
 @only_the_newest

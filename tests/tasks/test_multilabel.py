@@ -21,6 +21,8 @@ from tests.pipelines import LAST_DAY, SETTINGS, sales
 from tests.scores import against
 from tests.tasks.nights import Night
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 
 def tagged(rows, tags, skill=1.0, seed=0):
     """Made-up scores, many of which are equal."""

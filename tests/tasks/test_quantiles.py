@@ -18,8 +18,10 @@ from mlcore.features.transform.files import WEIGHT
 from mlcore.serving.export.bands import fit_band_factors, served_quantiles
 from mlcore.tasks.regression import Regression
 from mlcore.tasks.scored import Scored
-from tests.pipelines import SETTINGS, sales
+from tests.pipelines import LAST_DAY, SETTINGS, sales
 from tests.tasks.nights import Night
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 REFERENCES = {
     "squared": metrics.mean_squared_error,
@@ -131,10 +133,11 @@ def test_each_label_gets_its_own_calibrated_columns_also_where_it_is_often_zero(
     assert not served["p10_spent"][kind == 0].any()
 
 
-def test_the_default_model_serves_an_interval_that_holds_after_its_refit(tmp_path):
+def test_the_default_model_serves_an_interval_that_holds_after_its_refit_and_leaves_out_a_wild_label(tmp_path):
     def deliveries(day):
         rows = sales(day, 500)
         noise = np.random.default_rng(day.day).normal(size=500) * np.where(rows["colour"] == "red", 6, 1)
+        noise[0] = 999_999 if day == LAST_DAY else 0
         return rows.assign(minutes=rows["size"] + noise)
 
     gate = {"min": {"coverage": 0.7}, "metric": "quantile_loss"}
@@ -145,5 +148,6 @@ def test_the_default_model_serves_an_interval_that_holds_after_its_refit(tmp_pat
     assert width.min() >= 0
     assert width[rows["colour"] == "red"].median() > 2.5 * width[rows["colour"] != "red"].median()
     assert night.monitored()["coverage"] == pytest.approx(covered, abs=0.003)
-    assert "quantile_loss" in night.report
+    assert (night.result.rows["test"], night.result.metrics["rmse"] < 10) == (499, True)
+    assert "quantile_loss" in night.report and "has 1 wild label" in night.report
     pd.testing.assert_frame_equal(night.through_mlflow(), rows[["prediction", "p10", "p90"]], rtol=1e-4)

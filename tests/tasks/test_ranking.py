@@ -31,6 +31,8 @@ from tests.learners.datasets import SPEC, learner
 from tests.pipelines import LAST_DAY, SETTINGS, days_ago, sales
 from tests.tasks.nights import Night
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 LABEL = LabelSpec(task="ranking", names=["sold"], shape=[2], mean=[0.5])
 RANKING = SETTINGS | {"task": "ranking", "group": "search"}
 

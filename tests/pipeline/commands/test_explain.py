@@ -7,7 +7,9 @@ from typer.testing import CliRunner
 import mlcore
 from mlcore.cli.app import app
 from mlcore.records.evaluation import IMPORTANCE_FILE
-from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, sales, write_project
+from tests.pipelines import LAST_DAY, days_ago, network_project, sales
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 ODD = "<b>noise</b>"
 
@@ -20,11 +22,11 @@ def with_noise(day):
 def nights(tmp_path_factory):
     """The second night adds the colour."""
     features = {"size": "number", ODD: "number"}
-    file = write_project(
-        tmp_path_factory.mktemp("explain"), with_noise, days=7, features=features, train=BRIEF_TRAINING
-    )
+    file = network_project(tmp_path_factory.mktemp("explain"), with_noise, days=7, features=features)
     first = mlcore.run(file, days_ago(1))
-    second = mlcore.run(mlcore.load_config(file, ["features.colour=category"]), LAST_DAY)
+    second = mlcore.run(
+        mlcore.load_config(file, ["features.colour=category", "model.type=trees", "train.refit=false"]), LAST_DAY
+    )
     return file, first, second
 
 

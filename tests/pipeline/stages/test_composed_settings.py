@@ -1,54 +1,44 @@
 """Settings that act on the default model's network leave it the refitted blend that it was."""
 
-import numpy as np
-import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import mlcore
-from mlcore.config import load_config
-from tests.pipelines import LAST_DAY, days_ago, write_project
+from mlcore.records.training import Selected
+from mlcore.runs.run import latest_run
+from tests.pipelines import LAST_DAY, NEXT_DAY, days_ago, run_to, sales
 
 METRICS = "def metrics():\n    return {'bias': lambda targets, predictions, weights: (predictions - targets).mean()}\n"
 
 
-def jumps(day, rows=300):
-    """Trees find the jump, and only the last days show the whole trend."""
-    random = np.random.default_rng(day.toordinal())
-    a, b, c = random.normal(size=(3, rows))
-    y = 2.0 * ((a > 0) & (b > 0.5)) + 0.2 * day.day * c + random.normal(0, 0.4, rows)
-    return pd.DataFrame({"a": a, "b": b, "c": c, "y": y})
+@pytest.fixture
+def project(cached_project, tmp_path):
+    (tmp_path / "mine.py").write_text(METRICS)
+    return cached_project(tmp_path)
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("composed")
-    (folder / "mine.py").write_text(METRICS)
-    settings = {"task": "regression", "label": "y", "features": dict.fromkeys("abc", "number")}
-    file = write_project(folder, jumps, **settings)
-    mlcore.run(file, days_ago(1))
-    return file
+def chosen(run):
+    return run.output("select", Selected).value.checkpoint
 
 
-def served_after(project, *overrides):
-    config = load_config(project, overrides)
-    result = mlcore.run(config, LAST_DAY, skip_gate=True)
-    assert (result.went_live, result.trained_through) == (True, LAST_DAY)
-    return result, mlcore.predict(config, jumps(days_ago(-1), 3000)).prediction
+def test_a_module_with_only_metrics_trains_the_same_model(project):
+    plain, own = run_to(project, "select"), run_to(project, "select", "module_file=mine.py")
+    assert (chosen(own).digest, chosen(own).members[-1].weight) == (
+        chosen(plain).digest,
+        chosen(plain).members[-1].weight,
+    )
+    assert "bias" in chosen(own).scores.keys() - chosen(plain).scores.keys()
+    assert own.plan.refits
 
 
-@pytest.fixture(scope="module")
-def plain(project):
-    return served_after(project)[1]
-
-
-def test_a_module_with_only_metrics_serves_the_same_model(project, plain):
-    result, predictions = served_after(project, "module_file=mine.py")
-    assert "bias" in result.metrics
-    np.testing.assert_array_equal(predictions, plain)
-
-
-def test_a_warm_start_serves_one_as_good(project, plain):
-    result, predictions = served_after(project, "train.warm_start=true")
-    truth = jumps(days_ago(-1), 3000).y
-    assert result.base_model
-    assert np.linalg.norm(predictions - truth) < 1.05 * np.linalg.norm(plain - truth)
+def test_a_warm_start_with_that_module_serves_a_refitted_blend_as_good(project):
+    rows, losses, members = sales(days_ago(-2), 3000), [], []
+    first = mlcore.run(project, LAST_DAY, skip_gate=True)
+    for overrides in ([], ["train.warm_start=true", "module_file=mine.py"]):
+        config = mlcore.load_config(project, overrides)
+        result = mlcore.run(config, NEXT_DAY, skip_gate=True)
+        assert (result.went_live, result.trained_through) == (True, NEXT_DAY)
+        losses.append(log_loss(rows.sold, mlcore.predict(config, rows).probability))
+        members.append([each.name for each in chosen(latest_run(config)).members])
+    assert (result.base_model, "bias" in result.metrics, members[1]) == (first.version, True, members[0])
+    assert losses[1] < 1.1 * losses[0]

@@ -24,6 +24,8 @@ from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 FIRST_DAY, DAY = dt.date(2024, 5, 1), dt.date(2024, 5, 4)
 MODULE = """
 def metrics():
@@ -135,10 +137,8 @@ def test_a_baseline_whose_files_are_gone_is_met_by_its_recorded_score(untrained,
     assert f"its files are gone. The model is worse than version {live.version}'s recorded score" in evaluation.reason
 
 
-@pytest.mark.parametrize("features", [{"x": "number"}, {"x": "number", "z": "category"}])
-def test_the_live_model_still_gets_a_feature_that_was_removed_or_retyped(untrained, live, features):
-    changed = untrained.model_copy(update={"features": {name: Feature(type=kind) for name, kind in features.items()}})
-    evaluation = evaluated(changed)
+def test_the_live_model_still_gets_a_feature_that_was_removed_and_one_that_was_retyped(untrained, live):
+    evaluation = evaluated(untrained.model_copy(update={"features": {"z": Feature(type="category")}}))
     assert (evaluation.passed, evaluation.compared_rows) == (False, evaluation.rows)
     assert evaluation.comparisons[0].other == pytest.approx(live.metrics["auc"])
     assert "--skip-gate" in evaluation.reason

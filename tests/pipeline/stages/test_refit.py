@@ -30,6 +30,8 @@ from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, run_to, sales, write_day, write_project
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 
 def with_a_new_colour(day):
     """From the eval day of the first night on, a third of the rows are purple, and always sell."""
@@ -67,8 +69,7 @@ def test_the_served_model_knows_the_last_days_and_the_held_out_one_does_not(firs
 
 
 def test_a_rejected_model_is_not_refitted_until_it_passes(project, first, tmp_path):
-    outputs = project.parent / ".mlcore/shop/outputs"
-    shutil.copytree(outputs, tmp_path / "shop/outputs", ignore=shutil.ignore_patterns("refit"))
+    shutil.copytree(project.parent / ".mlcore/shop/outputs", tmp_path / "shop/outputs")
     config = load_config(project, [f"root={tmp_path}", "gate.min.auc=1.1"])
     rejected = mlcore.run(config, date=days_ago(1))
     assert (rejected.status, rejected.trained_through, "refit" in rejected.stages) == ("rejected", days_ago(3), False)
@@ -77,6 +78,17 @@ def test_a_rejected_model_is_not_refitted_until_it_passes(project, first, tmp_pa
     assert chance_of_small_purple(locate(forced.model_path)) > 0.7
     # Rejected again, the live version keeps the model that it serves.
     assert mlcore.run(config, date=days_ago(1)).trained_through == days_ago(1)
+
+
+def test_a_model_refitted_on_labels_that_were_corrected_during_the_run_is_not_served(project, first, tmp_path):
+    shutil.copytree(project.parent, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".mlcore"))
+    shutil.copytree(project.parent / ".mlcore/shop/outputs", tmp_path / ".mlcore/shop/outputs")
+    run = run_to(tmp_path / "pipeline.yaml", "refit", date=days_ago(1), skip_gate=True)
+    rows = with_a_new_colour(days_ago(1))
+    write_day(tmp_path, days_ago(1), rows.assign(sold=rows.sold.mask(rows.colour == "purple", 0)))
+    with pytest.raises(MlcoreError, match="refitted model does not suit the new ones"):
+        run_stage(run, "publish")
+    assert Registry(run.workspace).state().live is None
 
 
 def test_the_splits_are_scored_with_the_model_that_has_not_seen_them(project, first):
@@ -101,7 +113,9 @@ def test_every_test_row_is_known_to_the_refitted_model_and_none_to_the_held_out_
 
 
 def test_the_gate_compares_held_out_models_and_a_rollback_serves_the_refitted_one_again(project, first):
-    config = load_config(project, ["retention.days=0", "retention.work_days=0", "split.test_days=2"])
+    config = load_config(
+        project, ["retention.days=0", "retention.work_days=0", "split.test_days=2", "model.type=trees"]
+    )
     collect(config)
     second = mlcore.run(config, date=LAST_DAY, skip_gate=True)
     evaluation = run_of(second).output("evaluate", Evaluation).value
@@ -127,35 +141,6 @@ def test_the_gate_compares_held_out_models_and_a_rollback_serves_the_refitted_on
 )
 def test_it_is_on_for_trees_and_blends_where_days_are_held_out(project, overrides, refits):
     assert draft_plan(load_config(project, overrides), LAST_DAY).refits == refits
-
-
-def test_a_wild_test_label_is_left_out_of_the_metrics_and_of_the_refit(tmp_path):
-    def rows_of(day):
-        rows = sales(day)
-        rows.loc[0, "appeal"] = 999_999 if day == LAST_DAY else 0
-        return rows
-
-    file = write_project(tmp_path, rows_of, task="regression", label="appeal", model={"type": "trees"})
-    result = mlcore.run(load_config(file), date=LAST_DAY)
-    assert (result.status, result.trained_through, result.rows["test"]) == ("live", LAST_DAY, 199)
-    assert result.metrics["rmse"] < 10
-    assert "has 1 wild label, 999999" in Path(result.report_path).read_text()
-
-
-def test_a_model_refitted_on_labels_that_were_corrected_during_the_run_is_not_served(tmp_path):
-    def rows_of(day, purple_sells=1):
-        rows = sales(day)
-        if day == LAST_DAY:
-            rows.loc[::3, ["colour", "sold"]] = "purple", purple_sells
-        return rows
-
-    run = run_to(
-        write_project(tmp_path, rows_of, model={"type": "trees"}, validate={"drift": False}), "refit", skip_gate=True
-    )
-    write_day(tmp_path, LAST_DAY, rows_of(LAST_DAY, purple_sells=0))
-    with pytest.raises(MlcoreError, match="refitted model does not suit the new ones"):
-        run_stage(run, "publish")
-    assert Registry(run.workspace).state().live is None
 
 
 def test_a_forecasts_refit_resumes_after_a_kill(tmp_path, monkeypatch, caplog):
