@@ -2,7 +2,7 @@
 VENV ?= .venv
 PYTHON ?= $(shell test -x "$(VENV)/bin/python" && echo "$(VENV)/bin/python" || echo python3)
 # Each test process holds TensorFlow and starts others, so one for each core of a large machine would run out of memory.
-JOBS ?= 2
+JOBS ?= $(shell test "$$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)" -ge 4 && echo 4 || echo 2)
 # ARGS goes to the target's command, as in `make test ARGS=tests/pipeline/launchers`.
 ARGS ?=
 
@@ -10,8 +10,10 @@ ARGS ?=
 export TOOLS ?= .tools
 
 BIN = "$(VENV)/bin"
+# Files start in alphabetical order, which begins with Airflow's long ones, so that the processes end together.
+PYTEST = $(BIN)/python -m pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: help demo test test-integration test-engines lint format bench light-wheel constraints venv tools
+.PHONY: help demo test test-integration test-ci test-engines lint format bench light-wheel constraints venv tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-18s%s\n", $$1, $$2}'
@@ -20,10 +22,13 @@ demo: venv ## Retrain the flights example on a local Airflow
 	@$(BIN)/mlcore-airflow demo $(ARGS)
 
 test: venv ## Run the tests
-	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-integration: venv tools ## Test with a real Airflow, a browser, PostgreSQL and S3; needs root and what .ci/run installs
-	$(BIN)/python -m pytest -m 'integration and not engine' -n $(JOBS) --dist loadfile $(ARGS)
+	$(PYTEST) -m 'integration and not engine' $(ARGS)
+
+test-ci: venv tools ## Run both of those in one session, in which they share their trained projects
+	$(PYTEST) -m 'not engine' --durations=20 $(ARGS)
 
 test-engines: tools ## Check Kubernetes, MySQL, MLflow, Beam's runners and the like; needs root, buildah, debootstrap, Go and Maven
 	test -x "$(TOOLS)/bin/fake-gcs-server" || \
