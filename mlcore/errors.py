@@ -1,5 +1,7 @@
 """The errors that mlcore raises. The type says whether a retry can help, and gives the exit status."""
 
+import datetime as dt
+
 
 class MlcoreError(Exception):
     """Something failed, and trying again may work."""
@@ -24,6 +26,11 @@ class DataError(MlcoreError):
 
     exit_status = 3
     retryable = False
+
+    def __init__(self, *args: object, day_to_accept: dt.date | None = None) -> None:
+        """`day_to_accept` is the first day of a change that stopped validation, and that a person may take as real."""
+        super().__init__(*args)
+        self.day_to_accept = day_to_accept
 
 
 class MissingDataError(DataError):

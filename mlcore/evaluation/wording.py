@@ -64,7 +64,7 @@ def comparison_markdown(evaluation: Evaluation) -> str:
     heads = ["Candidate"]
     if compared:
         heads += [f"Version {evaluation.baseline}", "Difference", f"{interval_level(evaluation.confidence)} interval"]
-    blocks = [f"**{'Passed' if evaluation.passed else 'Rejected'}.** {_escaped(evaluation.reason)}"]
+    blocks = [f"**{'Passed' if evaluation.passed else 'Rejected'}.** {escaped(evaluation.reason)}"]
     if evaluation.comparisons:
         rows = [[each.metric, *_figures(each, compared)] for each in evaluation.comparisons]
         blocks += [_table(["Metric", *heads], rows), f"On {evaluation.compared_rows or evaluation.rows:,} test rows."]
@@ -72,7 +72,7 @@ def comparison_markdown(evaluation: Evaluation) -> str:
     if worst := sorted(judged, key=lambda each: (each.outcome != "failed", each.comparison.gain))[:_MAX_SLICES]:
         rows = [[f"{each.column} = {each.value}", *_figures(each.comparison, compared)] for each in worst]
         blocks.append(_table([f"Weakest slices, by {evaluation.metric}", *heads[:-1], "Interval"], rows))
-    return "\n\n".join([*blocks, *map(_escaped, evaluation.notes)])
+    return "\n\n".join([*blocks, *map(escaped, evaluation.notes)])
 
 
 def _figures(comparison: Comparison, compared: bool) -> list[str]:
@@ -82,9 +82,10 @@ def _figures(comparison: Comparison, compared: bool) -> list[str]:
 
 
 def _table(heads: list[str], rows: Iterable[list[str]]) -> str:
-    head, *body = (f"| {' | '.join(map(_escaped, cells))} |" for cells in (heads, *rows))
+    head, *body = (f"| {' | '.join(map(escaped, cells))} |" for cells in (heads, *rows))
     return "\n".join([head, "|:--|" + "--:|" * (len(heads) - 1), *body])
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """As Markdown that shows the text as it is."""
     return _MARKUP.sub(lambda found: "\\" + found[0], " ".join(text.split()))

@@ -23,12 +23,18 @@ class Failure(Record):
     message: str
     retryable: bool
     exit_status: int
+    day_to_accept: dt.date | None = None
 
     @classmethod
     def of(cls, error: errors.MlcoreError, stage: str = "") -> Self:
         kind = next(base.__name__ for base in type(error).__mro__ if base.__module__ == errors.__name__)
         return cls(
-            stage=stage, error=kind, message=str(error), retryable=error.retryable, exit_status=error.exit_status
+            stage=stage,
+            error=kind,
+            message=str(error),
+            retryable=error.retryable,
+            exit_status=error.exit_status,
+            day_to_accept=getattr(error, "day_to_accept", None),
         )
 
     @property

@@ -34,12 +34,18 @@ def reason_not_to_serve(state: State, version: Version, promote: bool, withheld:
         return f"Not served: version {live} is live and has a higher number. Use `mlcore rollback --to {number}`."
     if number in state.was_live:
         return f"Not served: version {live} was promoted in its place. `mlcore promote` serves it again."
+    hold = reason_to_hold_runs(state) or withheld
+    return None if hold is None else f"Not served: {hold}"
+
+
+def reason_to_hold_runs(state: State) -> str | None:
+    """Why no run's model goes live at present."""
     if trial := state.trial:
-        return f"Not served: version {trial.version} is on trial. `mlcore promote` or `mlcore rollback` ends that."
+        return f"version {trial.version} is on trial. `mlcore promote` or `mlcore rollback` ends that."
     if pin := state.pin:
         why = pin.reason.rstrip(".")
-        return f"Not served: {pin.by} pinned the live version on {pin.time:%Y-%m-%d}: {why}. `mlcore unpin` ends that."
-    return None if withheld is None else f"Not served: {withheld}"
+        return f"{pin.by} pinned the live version on {pin.time:%Y-%m-%d}: {why}. `mlcore unpin` ends that."
+    return None
 
 
 def entry_for(
@@ -93,8 +99,10 @@ def rollback_fields(state: State, to: int | None) -> dict[str, Any]:
     return {"live": target, "withdrawn": sorted(taken), **ending}
 
 
-def undo_fields(state: State) -> dict[str, Any]:
-    """The fields of the entry that takes back the newest rollback which still stands."""
+def undo_fields(state: State, to: int | None = None) -> dict[str, Any]:
+    """The fields of the entry that takes back the newest rollback which still stands. Empty once `to` is live."""
+    if to and to == state.live:
+        return {}
     if not state.rollbacks:
         raise ConfigError("There is no rollback to undo.")
     entry, replaced = state.rollbacks[-1].entry, state.rollbacks[-1].replaced

@@ -7,10 +7,8 @@ from mlcore.records.monitoring import SliceScore
 from mlcore.records.registry import Version
 from mlcore.records.report import CardFacts
 from mlcore.records.training import Transformed
-from mlcore.registry.history import history_of
-from mlcore.registry.state import State
-from mlcore.report.header import standing_of
 from mlcore.report.rendering import render
+from mlcore.report.standing import Standings
 from mlcore.runs.plan import Plan
 from mlcore.storage.workspace import Workspace
 
@@ -18,23 +16,23 @@ _FEWEST_SLICE_ROWS = 10
 """A smaller slice would come close to showing rows."""
 
 
-def write_card(workspace: Workspace, state: State, number: int) -> None:
+def write_card(workspace: Workspace, standings: Standings, number: int) -> None:
     """The facts are stored once, while the run that knows them exists. The page follows the version's history."""
     facts = workspace.cards / f"{number}.json"
     if not facts.exists():
-        _gathered(workspace, state.versions[number]).create(facts)
-    (workspace.cards / f"{number}.html").write_bytes(card_page(workspace, state, number).encode(errors="replace"))
+        _gathered(workspace, standings.state.versions[number]).create(facts)
+    (workspace.cards / f"{number}.html").write_bytes(card_page(workspace, standings, number).encode(errors="replace"))
 
 
-def card_page(workspace: Workspace, state: State, number: int, links: Mapping[str, str] | None = None) -> str:
-    version = state.versions[number]
+def card_page(workspace: Workspace, standings: Standings, number: int, links: Mapping[str, str] | None = None) -> str:
+    version = standings.state.versions[number]
     return render(
         "card.html",
         name=workspace.home.name,
         version=version,
         facts=CardFacts.read_if_present(workspace.cards / f"{number}.json") or _gathered(workspace, version),
-        standing=standing_of(state, number),
-        events=history_of(state, number),
+        standing=standings.of_version(number),
+        events=standings.history(number),
         links=links or {},
     )
 

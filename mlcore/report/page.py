@@ -11,9 +11,11 @@ from mlcore.registry.log import Registry
 from mlcore.report import views
 from mlcore.report.header import header_of
 from mlcore.report.rendering import render
+from mlcore.report.standing import Standings
 from mlcore.runs.run import Run
 from mlcore.storage.fingerprints import fingerprint
 from mlcore.storage.outputs import Output, R
+from mlcore.validation.acceptances import acceptances_on
 from mlcore.validation.summary import validation_summary
 
 PLOTS_REVISION = 1
@@ -31,7 +33,7 @@ def write_report(run: Run, result: RunResult | None = None) -> None:
         "report.html",
         plan=run.plan,
         config=run.config,
-        header=header_of(run, result, Registry(run.workspace).state()),
+        header=header_of(run, result, Standings(Registry(run.workspace).state())),
         failure=failure,
         result=result,
         summary=summary,
@@ -47,6 +49,7 @@ def write_report(run: Run, result: RunResult | None = None) -> None:
         tags=curves and curves.tags,
         plots=_plots(run, trained, selected, evaluated.key if evaluated else None, curves) if trained else Plots(),
         days=views.days_of(run.plan, summary, validated, transformed.rule if transformed else None),
+        acceptances=acceptances_on(run.workspace, run.plan.accepted),
         stages=run.stages(),
     )
     run.report.write_bytes(page.encode(errors="replace"))

@@ -1,11 +1,12 @@
 """Renders the report and the model card. The Models page shares the settings and the filters."""
 
 import functools
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlcore.evaluation import wording
-from mlcore.report import views
+from mlcore.report import standing, views
 
 if TYPE_CHECKING:
     import jinja2
@@ -33,6 +34,15 @@ def template_environment(folder: Path) -> "jinja2.Environment":
         "thousands": "{:,}".format,
         "share": "{:.1%}".format,
         "moment": wording.moment,
+        "prose": _prose,
+        "acceptance": standing.described_acceptance,
     }
-    environment.globals |= {"views": views, "wording": wording}
+    environment.globals |= {"views": views, "wording": wording, "STATUSES": standing.STATUSES}
     return environment
+
+
+def _prose(text: str) -> str:
+    """A message as HTML. Messages are written for a terminal, with backticks around commands and settings."""
+    from markupsafe import Markup, escape
+
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))

@@ -38,6 +38,13 @@ def accepted_days(workspace: Workspace) -> set[dt.date]:
     return {dt.date.fromisoformat(name[:10]) for name in names if name[0].isdecimal()}
 
 
+def acceptances_on(workspace: Workspace, days: Iterable[dt.date]) -> list[Acceptance]:
+    """The newest of each of these days that has one."""
+    folder, wanted = _folder(workspace), set(map(str, days))
+    found = [Acceptance.read(folder / name) for name in folder.children() if name[:10] in wanted]
+    return list({each.date: each for each in sorted(found, key=lambda each: each.created)}.values())
+
+
 def _folder(workspace: Workspace) -> Location:
     return workspace.home / "validation" / "acceptances"
 

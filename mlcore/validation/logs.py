@@ -65,7 +65,8 @@ def judge_log(config: Pipeline, log: Log, rules: RuleKeys, accepted: Collection[
     raise DataError(
         f"Validation stopped at {title_of(log.name)}:\n{shown}{more}"
         f"Something is wrong with the events of {first} in {title_of(log.name)}. Correct them or, if the change is "
-        f"real, run `mlcore accept {config.origin.arguments} --date {first}`. Then run the day again."
+        f"real, run `mlcore accept {config.origin.arguments} --date {first}`. Then run the day again.",
+        day_to_accept=first if view.data.dated else None,
     )
 
 

@@ -99,23 +99,29 @@ def _cure(config: Pipeline, judged: list[Judged], newest: Judged) -> str:
 
 
 def _correct_or_accept(judged: list[Judged], newest: Judged, arguments: str) -> str:
-    source = newest.partition.source
     if not _acceptable(newest):
         return "Correct the files, then run again."
-    if source.date is None:
+    if (began := day_to_accept(judged, newest)) is None:
         return "Correct the files, or the schema and the limits under `validate`, then run again."
-    series = [each for each in judged if each.partition.source.role == source.role]
+    is_earlier = began != newest.partition.source.date
+    since = f" It began on {began}, and accepting that day has the later ones judged again." if is_earlier else ""
+    return (
+        f"Correct the files or, if the change is real, run `mlcore accept {arguments} --date {began}`.{since} "
+        "Then run the day again."
+    )
+
+
+def day_to_accept(judged: list[Judged], newest: Judged) -> dt.date | None:
+    """The day on which the change that stops `newest` began. None if no acceptance would help."""
+    if not _acceptable(newest) or newest.partition.source.date is None:
+        return None
+    series = [each for each in judged if each.partition.source.role == newest.partition.source.role]
     faults = {(anomaly.check, anomaly.column) for anomaly in newest.anomalies}
     *_, first = takewhile(
         lambda each: not each.accepted and any((anomaly.check, anomaly.column) in faults for anomaly in each.anomalies),
         reversed(series),
     )
-    began = first.partition.source.date
-    since = "" if first is newest else f" It began on {began}, and accepting that day has the later ones judged again."
-    return (
-        f"Correct the files or, if the change is real, run `mlcore accept {arguments} --date {began}`.{since} "
-        "Then run the day again."
-    )
+    return first.partition.source.date
 
 
 def _acceptable(judged: Judged) -> bool:

@@ -31,6 +31,7 @@ _HELP = {
     "Leave it empty in a backfill.",
     "window_days": "Days of data to use, ending on the date. Empty: as in the pipeline file.",
     "accept": "The data has really changed: train on this day, and record that it was accepted.",
+    "accept_date": "Accept this day instead, where the change began before the run's own day.",
     "accept_reason": "Kept with the acceptance, beside your name.",
     "epochs": "Most passes over the training rows. Empty: as in the pipeline file.",
     "overrides": "One key.path=value on each line, such as train.learning_rate=0.003. "
@@ -48,6 +49,7 @@ def trigger_params() -> dict[str, Param]:
         "date": _field("string", "Date", _HELP["date"], format="date"),
         "window_days": _field("integer", "Window in days", _HELP["window_days"], section="Data", minimum=1),
         "accept": _field("boolean", "Accept the day's anomalies", _HELP["accept"], False, section="Data"),
+        "accept_date": _field("string", "First day of the change", _HELP["accept_date"], section="Data", format="date"),
         "accept_reason": _field("string", "Why they are accepted", _HELP["accept_reason"], section="Data"),
         "epochs": _field("integer", "Epochs", _HELP["epochs"], section="Training", minimum=1),
         "overrides": _field("array", "Other settings", _HELP["overrides"], section="Training", items=_TEXT),
@@ -70,7 +72,7 @@ class Request:
     date: dt.date
     promote: bool
     skip_gate: bool
-    accept: bool
+    accept: bool | dt.date
     accept_reason: str
     new_registry: bool
     form: dict[str, Any]
@@ -92,7 +94,7 @@ def request_of(context: Context, config: Pipeline) -> Request:
         date=dt.date.fromisoformat(values["date"]) if values["date"] else _day_of(context, config.schedule),
         promote=not is_backfill if values["promote"] in ("auto", None) else values["promote"] in ("yes", True),
         skip_gate=bool(values["skip_gate"]),
-        accept=bool(values["accept"]),
+        accept=dt.date.fromisoformat(values["accept_date"]) if values["accept_date"] else bool(values["accept"]),
         accept_reason=values["accept_reason"] or "",
         new_registry=bool(values["new_registry"]),
         form={name: values[name] for name, field in trigger_params().items() if values[name] != field.value},
@@ -101,7 +103,7 @@ def request_of(context: Context, config: Pipeline) -> Request:
 
 def form_to_repeat(plan: Plan) -> dict[str, Any]:
     """The form's values that ask for the same run again."""
-    values = {name: value for name, value in (plan.form or {}).items() if name not in ("accept", "accept_reason")}
+    values = {name: value for name, value in (plan.form or {}).items() if not name.startswith("accept")}
     # A backfill and a run from the command line say these without a form.
     if not plan.promote:
         values["promote"] = "no"

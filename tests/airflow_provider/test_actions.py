@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowFailException, DagRunTriggerException
@@ -9,13 +10,14 @@ import mlcore_airflow as ml
 from mlcore.errors import DataError
 from mlcore.pipeline.commands.intervene import rollback
 from mlcore.pipeline.stages.plan import plan
+from mlcore.records.validation import Validated
 from mlcore.registry.log import Registry
 from mlcore.runs.run import latest_run
 from mlcore.storage.workspace import Workspace
-from mlcore_airflow.ui import actions, catalog, outcomes
-from mlcore_airflow.ui.overview import read_summary
+from mlcore_airflow.ui import actions, catalog
+from mlcore_airflow.ui.overview import read_overview
 from tests.airflow_provider.contexts import DagRun
-from tests.airflow_provider.projects import DAY, YESTERDAY
+from tests.airflow_provider.projects import DAY, YESTERDAY, write_day, write_project
 from tests.data.events import shop
 
 
@@ -88,21 +90,58 @@ def test_accepting_a_day_whose_outcomes_had_just_closed_repeats_the_run_that_it_
 def test_accepting_a_day_keeps_the_stopped_runs_form_values(untrained, monkeypatch, started, kept):
     config, expected = mlcore.load_config(untrained), {**started["conf"], **kept, "date": str(YESTERDAY)}
     DagRun(ml.retraining_dag(config), **started).execute("plan")
-    latest_run(config).record_failure(DataError("Sizes have grown."), "validate")
+    latest_run(config).record_failure(DataError("Sizes have grown.", day_to_accept=YESTERDAY), "validate")
     with DAG("on_call") as dag:
         ml.AcceptDayOperator(config=config, date=str(YESTERDAY), reason="In grams")
     with pytest.raises(DagRunTriggerException) as trigger:
         DagRun(dag).execute("accept_day")
     assert trigger.value.conf == expected
 
-    anomaly, triggered = SimpleNamespace(check="drift", message="Sizes have grown."), {}
-    summary = SimpleNamespace(passed=False, date=YESTERDAY, anomalies=[anomaly])
-    monkeypatch.setattr(outcomes, "validation_summary", lambda _: summary)
+    triggered = {}
     monkeypatch.setattr(actions, "trigger_dag", lambda _, **options: triggered.update(options["conf"]))
     in_airflow = catalog.DagRun("manual__1", "failed", latest_run(config).plan.created, conf={"own": "value"})
     listing = catalog.Listing("shop", Workspace.of(config), [in_airflow])
-    button = actions.actions_for(listing, read_summary(listing))["accept"]
+    button = actions.actions_for(listing, read_overview(listing))["accept"]
     button.perform("ana", "In grams")
-    assert triggered == {**expected, "own": "value", "accept": True, "accept_reason": "In grams"}
+    accepting = {"accept": True, "accept_date": str(YESTERDAY), "accept_reason": "In grams"}
+    assert triggered == {**expected, "own": "value", **accepting}
     assert ("will not go live" in button.effect) == ("promote" in expected)
     assert ("gate is skipped" in button.effect) == ("skip_gate" in expected)
+
+
+def test_accepting_takes_the_day_on_which_the_change_began_and_leaves_no_day_out(tmp_path, monkeypatch):
+    config = mlcore.load_config(write_project(tmp_path, days=7, data={"path": "data/{date}/*.csv", "window_days": 7}))
+    began = YESTERDAY - DAY
+    for file in (tmp_path / f"data/{day}/rows.csv" for day in (began, YESTERDAY)):
+        pd.read_csv(file).eval("size = size * 1000").to_csv(file, index=False)
+    dag, triggered = ml.retraining_dag(config), {}
+    with pytest.raises(AirflowFailException, match=f"It began on {began}"):
+        DagRun(dag).execute("plan", "validate")
+
+    monkeypatch.setattr(actions, "trigger_dag", lambda _, **options: triggered.update(options))
+    listing = catalog.Listing("shop", Workspace.of(config))
+    actions.actions_for(listing, read_overview(listing))["accept"].perform("ana", "In grams")
+    DagRun(dag, triggered["run_id"], triggered["conf"]).execute("plan", "validate")
+    run = latest_run(config)
+    assert (run.date, run.plan.accepted, run.output("validate", Validated).value.left_out) == (YESTERDAY, [began], [])
+
+    with DAG("on_call") as on_call:
+        ml.AcceptDayOperator(config=config, date=str(began), reason="In grams")
+    with pytest.raises(DagRunTriggerException) as trigger:
+        DagRun(on_call).execute("accept_day")
+    assert trigger.value.conf == {"date": str(YESTERDAY)}
+    with pytest.raises(AirflowFailException, match="reads no data of 2001-01-01"):
+        DagRun(dag, conf={"accept_date": "2001-01-01"}).execute("plan")
+
+
+def test_clearing_validate_after_a_correction_says_to_clear_the_plan(tmp_path):
+    config = mlcore.load_config(write_project(tmp_path, days=1))
+    write_day(tmp_path, YESTERDAY, columns=("size", "sold"))
+    run = DagRun(ml.retraining_dag(config))
+    with pytest.raises(AirflowFailException, match="is absent"):
+        run.execute("plan", "validate")
+    write_day(tmp_path, YESTERDAY)
+    with pytest.raises(AirflowFailException, match=f"^The files of {YESTERDAY} have changed .* clear `plan`"):
+        run.execute("validate")
+    report = latest_run(config).report.read_bytes().decode()
+    assert ("have changed since" in report, "is absent" in report) == (True, False)

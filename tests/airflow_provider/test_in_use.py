@@ -97,7 +97,7 @@ def test_a_person_triggers_a_run_and_reads_its_report_and_the_models_page(airflo
     page.get_by_role("link", name="Run report").click()
     page.wait_for_url(re.compile("/report"))
     page.screenshot(path=tmp_path / "report.png")
-    report = page.locator("body").inner_text()
+    report = page.locator("main:has(header)").inner_text()
     assert str(result["version"]) in report
     assert SCRIPT in report
 
@@ -107,7 +107,7 @@ def test_a_person_triggers_a_run_and_reads_its_report_and_the_models_page(airflo
     models.get_by_role("link", name="in browsed").click()
     card = models.locator("article")
     # The card is there as soon as the browser has parsed its heading, which can be before the rest.
-    went_live = re.compile(rf"{result['version']}.*Its model went live", re.DOTALL)
+    went_live = re.compile(rf"Version {result['version']} is live.*This run made it live", re.DOTALL)
     expect(card).to_contain_text(went_live, use_inner_text=True, timeout=PAGE_SECONDS * 1000)
     page.screenshot(path=tmp_path / "models.png")
     page.evaluate("localStorage.setItem('theme', 'dark')")

@@ -102,7 +102,7 @@ def test_a_stopped_day_is_accepted_and_its_model_rolled_back_and_every_page_is_t
     assert not api.wait_for_run("shop", api.trigger("shop"))
     page.goto("/plugin/models")
     models = page.frame_locator("iframe")
-    stopped = rf"Failed.*'size'.*Version {first} is still served.*mlcore accept \S+pipeline.yaml.*run the day again"
+    stopped = rf"stopped in validate.*'size'.*mlcore accept \S+pipeline.yaml.*Version {first} is still served"
     expect(models.locator("article")).to_contain_text(re.compile(stopped, re.DOTALL))
     page.screenshot(path=tmp_path / "stopped.png")
 
@@ -115,9 +115,9 @@ def test_a_stopped_day_is_accepted_and_its_model_rolled_back_and_every_page_is_t
     assert (acceptance.by, acceptance.reason) == (USERNAME, "Sizes are in grams")
 
     page.goto("/plugin/models")
-    expect(models.locator(".headline")).to_have_text([str(second), "Its model went live"])
+    expect(models.locator(".headline")).to_have_text([str(second), f"Version {second} is live"])
     confirm(models, "Roll back", "They were <b>not</b>")
-    expect(models.locator(".headline")).to_have_text([str(first), "Its model was rolled back"])
+    expect(models.locator(".headline")).to_have_text([str(first), f"Version {second} was withdrawn and is not served"])
     assert airflow.workspace.serving.children() == [str(first)]
     events = api.request("GET", "assets/events", params={"order_by": "timestamp"})["asset_events"]
     assert [event["extra"]["version"] for event in events] == [second, first]
@@ -135,7 +135,7 @@ def test_a_stopped_day_is_accepted_and_its_model_rolled_back_and_every_page_is_t
 
     page.set_viewport_size({"width": 390, "height": 800})
     page.get_by_text("Recent runs", exact=True).click()
-    expect(page.locator(".rows .badge")).to_have_text(["Rolled back", "Failed", "Live"])
+    expect(page.locator(".runs .badge")).to_have_text(["Rolled back", "Failed", "Live"])
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.screenshot(path=tmp_path / "narrow.png", full_page=True)
     page.get_by_role("link", name="Report of the live model").click()
@@ -161,5 +161,5 @@ def test_only_a_person_who_may_trigger_can_act_and_only_from_the_confirmation(ai
     assert admin.send("POST", pin, data={"reason": "Sales"}).status_code == 403
     assert Registry(airflow.workspace).state().pin is None
 
-    assert [admin.send("POST", pin, data=form).status_code for _ in range(2)] == [303, 409]
+    assert [admin.send("POST", pin, data=form).status_code for _ in range(2)] == [303, 303]
     assert Registry(airflow.workspace).state().pin.by == USERNAME

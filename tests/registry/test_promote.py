@@ -17,7 +17,7 @@ def test_a_version_that_a_pin_held_back_goes_live_and_takes_the_pin_along(nights
     nights.run(2)
     assert [promote(nights.config(), version(2), reason="Checked.", by="ana").changed for _ in "12"] == [True, False]
     assert nights.served() == [version(1), version(2)] and nights.state().is_pinned(version(2))
-    event = history_of(nights.state(), version(2))[-1]
+    event = history_of(nights.state(), version(2))[-2]
     assert (event.kind, event.by, event.reason) == ("went live", "ana", "Checked.")
 
 

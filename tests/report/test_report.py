@@ -180,7 +180,7 @@ def test_a_run_stopped_by_validation_shows_the_anomaly_first(run):
         ],
     ).write(run.folder / FAILED_SUMMARY)
     page = Page(run)
-    assert "stopped in validate x grew. No model was live when the run began. A bad day. DataError." in page.text
+    assert "stopped in validate x grew. A bad day. No model was live when the run began. DataError." in page.text
     assert "A retry alone will not help. Anomalies x grew." in page.text
     assert f"Example rows x y {AWKWARD} missing" in page.text
     assert "x anomaly" in page.text

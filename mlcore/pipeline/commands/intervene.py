@@ -74,8 +74,11 @@ def rollback(config: Pipeline, to: int | None = None, *, reason: str = "", by: s
     return _aligned(config, registry, _record(registry, lambda now: rollback_fields(now, to), reason, by))
 
 
-def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> RolledBack:
-    """Give back what the newest rollback withdrew. It goes live again, unless a later version has since."""
+def undo_rollback(config: Pipeline, to: int | None = None, *, reason: str, by: str | None = None) -> RolledBack:
+    """Give back what the newest rollback withdrew. It goes live again, unless a later version has since.
+
+    With `to`, the version that this is expected to serve, a repeated call undoes no earlier rollback.
+    """
     registry = Registry(Workspace.of(config))
     state = registry.state()
     last = state.last_change_entry
@@ -83,7 +86,7 @@ def undo_rollback(config: Pipeline, *, reason: str, by: str | None = None) -> Ro
         return _aligned(config, registry, last, resumed=True)
     if not reason.strip():
         raise ConfigError("Undoing a rollback needs a reason, for whoever made it. Give one.")
-    return _aligned(config, registry, _record(registry, undo_fields, reason, by))
+    return _aligned(config, registry, _record(registry, lambda now: undo_fields(now, to), reason, by))
 
 
 def _record(
@@ -128,17 +131,16 @@ def unpin(config: Pipeline, *, reason: str = "", by: str | None = None) -> Pinne
 
 
 def _set_pin(config: Pipeline, pinned: bool, reason: str, by: str | None) -> Pinned:
-    def decide(state: State) -> LogEntry | None:
+    def fields_for(state: State) -> dict[str, Any]:
         if state.live is None:
             raise ConfigError("No version is live, so none can be pinned. `mlcore run` makes one.")
         unchanged = bool(state.pin and state.pin.reason == reason) if pinned else state.pin is None
-        now = dt.datetime.now(dt.UTC)
-        return None if unchanged else LogEntry(time=now, pinned=pinned, by=by or user_name(), reason=reason)
+        return {} if unchanged else {"pinned": pinned}
 
     registry = Registry(Workspace.of(config))
-    state, entry = registry.change(decide)
+    entry = _record(registry, fields_for, reason, by)
     align_targets(config, registry, ["reports"])
-    return Pinned(live=state.served[0], pinned=pinned, changed=entry is not None)
+    return Pinned(live=registry.state().served[0], pinned=pinned, changed=entry is not None)
 
 
 def accept_day(config: Pipeline, date: dt.date | str, *, reason: str = "", by: str | None = None) -> Acceptance:

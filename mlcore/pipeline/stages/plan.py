@@ -42,14 +42,14 @@ def plan(
     run_id: str | None = None,
     promote: bool = True,
     skip_gate: bool = False,
-    accept: bool = False,
+    accept: bool | dt.date = False,
     by: str | None = None,
     reason: str = "",
     refresh: bool = True,
     looking: bool = False,
     form: dict[str, Any] | None = None,
 ) -> Run:
-    """Store a new plan under the run's id. `by` and `reason` are recorded with an acceptance.
+    """Store a new plan under the run's id. It can first `accept` its newest day or a given one, with `by` and `reason`.
 
     `refresh` is off where another process has just taken the snapshots of a query. A command that trains nothing is
     `looking`, and leaves the snapshots that runs use as they are.
@@ -59,9 +59,12 @@ def plan(
     workspace = Workspace.of(config)
     day = resolve_date(config, date)
     if accept:
-        for partition in _partitions(config, day, refresh, looking)[0]:
-            if partition.date in (day, last_labelled_day(config, day)):
-                acceptances.accept(workspace, partition, by or (f"run {run_id}" if run_id else user_name()), reason)
+        days = (day, last_labelled_day(config, day)) if accept is True else (accept,)
+        accepted = [each for each in _partitions(config, day, refresh, looking)[0] if each.date in days]
+        if not accepted and accept is not True:
+            raise ConfigError(f"The run for {day} reads no data of {accept}. Accept a day of its window.")
+        for partition in accepted:
+            acceptances.accept(workspace, partition, by or (f"run {run_id}" if run_id else user_name()), reason)
     drafted = draft_plan(
         config,
         day,

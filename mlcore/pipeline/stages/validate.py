@@ -91,7 +91,8 @@ def _make(run: Run, files: Location) -> Validated:
             log.log(logging.WARNING if note in warnings else logging.INFO, "validate: %s", note)
     if not summary.passed:
         summary.write(run.folder / FAILED_SUMMARY)
-        raise DataError(outcome.stop_message(config, judged, newest, summary.anomalies))
+        message = outcome.stop_message(config, judged, newest, summary.anomalies)
+        raise DataError(message, day_to_accept=outcome.day_to_accept(judged, newest))
     good = [each.partition.reading for each in judged if each.good]
     if _is_dated_by_column(config):
         parsed = (each.parsed for each in good if each.parsed.role == "data")

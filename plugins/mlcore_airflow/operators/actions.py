@@ -1,5 +1,6 @@
 """Operators for what a person does to a pipeline: roll back, pin, unpin, and accept a day."""
 
+import datetime as dt
 from typing import Any
 
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
@@ -117,9 +118,13 @@ class AcceptDayOperator(ActionOperator, TriggerDagRunOperator):
         with self.running():
             accepted = accept_day(self.pipeline, self.date, reason=self.reason, by=self.author(context))
             runs = (Run.open(folder.url) for folder in plans_in(Workspace.of(self.pipeline).runs))
-            # Under an outcome, the day that stops a run lies before the run's own.
-            of_day = (run for run in runs if accepted.date in (run.date, last_labelled_day(run.config, run.date)))
-            stopped = next((run.plan for run in of_day if run.plan.form is not None and run.failure()), None)
+            stopped = next((run.plan for run in runs if _was_stopped_by(run, accepted.date)), None)
         date = stopped.date if stopped else accepted.date
         self.conf = {**(form_to_repeat(stopped) if stopped else {}), **(self.conf or {}), "date": str(date)}
         super().execute(context)
+
+
+def _was_stopped_by(run: Run, day: dt.date | None) -> bool:
+    """The day lies before the run's own under an outcome, and where a change has lasted."""
+    failure = run.failure() if run.plan.form is not None else None
+    return failure is not None and day in (run.date, last_labelled_day(run.config, run.date), failure.day_to_accept)

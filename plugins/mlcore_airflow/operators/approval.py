@@ -7,11 +7,12 @@ from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context, Param
 
 from mlcore.config.gate import Approval
-from mlcore.evaluation.wording import comparison_markdown
+from mlcore.evaluation.wording import comparison_markdown, escaped
 from mlcore.records.registry import Answer
 from mlcore.registry.candidate import candidate, current_verdict
 from mlcore.registry.log import Registry
 from mlcore.registry.promotion import reason_not_to_serve
+from mlcore.report.standing import Standings
 from mlcore_airflow.form import trigger_params
 from mlcore_airflow.links import ReportLink, report_url
 from mlcore_airflow.operators.base import PipelineOperator
@@ -61,7 +62,8 @@ class ApproveModelOperator(PipelineOperator, ApprovalOperator):
             # Set after Airflow has rendered the templates, so that names from the data stay text.
             report = report_url(context["dag"].dag_id, run.config.name, context["run_id"])
             lead = f"Trained on data up to {run.plan.date}. [Open the report]({report})."
-            self.body = f"{lead}\n\n{comparison_markdown(evaluation.value)}"
+            warnings = [f"**{escaped(each)}**" for each in Standings(state).for_approver(run.date)]
+            self.body = "\n\n".join([lead, *warnings, comparison_markdown(evaluation.value)])
         super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:

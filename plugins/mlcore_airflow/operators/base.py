@@ -18,8 +18,8 @@ from mlcore_airflow.credentials import database_variables, storage_credentials
 from mlcore_airflow.links import ReportLink, VertexJobLink
 from mlcore_airflow.pipelines import PipelineSource, load_pipeline
 
-FAILURE_KEY = "mlcore_failure"
-"""The XCom in which a failed task leaves its reason, for the Models page. The store may be what failed."""
+REASON_KEY = "mlcore_failure"
+"""The XCom in which a task tells the Models page why it failed or waits. The store may be what failed."""
 _PLACEMENT = {"pool", "queue", "executor", "executor_config"}
 
 
@@ -70,7 +70,7 @@ def _end_log_with_reason(context: Context) -> None:
     log.info("::endgroup::")
     reason = str(context.get("exception") or "The task was stopped from outside.")
     log.error("%s", reason)
-    context["ti"].xcom_push(FAILURE_KEY, reason.strip().rpartition("\n")[2])
+    context["ti"].xcom_push(REASON_KEY, reason.strip().rpartition("\n")[2])
 
 
 def as_pod(fields: dict[str, Any]) -> Any:

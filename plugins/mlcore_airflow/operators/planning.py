@@ -17,7 +17,7 @@ from mlcore.storage.local import LocalLocation
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.form import Request, request_of
 from mlcore_airflow.links import ReportLink
-from mlcore_airflow.operators.base import LaunchingOperator, PipelineOperator
+from mlcore_airflow.operators.base import REASON_KEY, LaunchingOperator, PipelineOperator
 from mlcore_airflow.pipelines import TAG, PipelineSource, load_pipeline
 
 NOT_APPROVED = "it needs a person's approval, and has none."
@@ -46,6 +46,7 @@ class WaitForDataSensor(PipelineOperator, BaseSensorOperator):
             return True
         if missing := awaited(request.config, self.awaited_day(request)):
             self.log.info("Waiting. %s", missing)
+            context["ti"].xcom_push(REASON_KEY, str(missing))
         return missing is None
 
     def execute(self, context: Context) -> None:

@@ -7,17 +7,20 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from mlcore.errors import DataError
 from mlcore.pipeline.commands.gc import collect
-from mlcore.pipeline.stages.runner import Launch, run_stage
+from mlcore.pipeline.stages.runner import Launch, failure_recorded, run_stage
 from mlcore.pipeline.stages.table import STAGES
+from mlcore.registry.lineage import CurrentData, source_of
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
-from mlcore.validation.summary import validation_summary
+from mlcore.validation.summary import FAILED_SUMMARY, validation_summary
 from mlcore_airflow.assets import live_event, live_model
 from mlcore_airflow.links import ReportLink
 from mlcore_airflow.notices import Notifiers, notify
 from mlcore_airflow.operators.base import LaunchingOperator, PipelineOperator
 from mlcore_airflow.operators.planning import planned_run, reference_to
 from mlcore_airflow.pipelines import PipelineSource
+
+_CLEAR_PLAN = "To have corrected or accepted data read, clear `plan` with its downstream tasks."
 
 
 class StageOperator(LaunchingOperator):
@@ -51,17 +54,28 @@ class ValidateOperator(StageOperator):
         self.on_anomaly = on_anomaly
 
     def perform(self, launch: Launch, run: Run, context: Context) -> dict[str, Any]:
+        if (earlier := run.failure()) and earlier.exit_status == DataError.exit_status:
+            _require_planned_files(run)
         try:
             done = super().perform(launch, run, context)
         except DataError as error:
             notify(self.on_anomaly, context, run.date, "anomaly", str(error))
-            raise
+            raise DataError(f"{error} {_CLEAR_PLAN}") from None
         summary = validation_summary(run)
         if summary and summary.warned:
             notify(
                 self.on_anomaly, context, run.date, "warning", " ".join(each.message for each in summary.anomalies[:3])
             )
         return done
+
+
+def _require_planned_files(run: Run) -> None:
+    """Validation goes by the plan, so after a correction it would only repeat its verdict on rows that are gone."""
+    if changed := CurrentData(run.config).changed(map(source_of, run.plan.partitions)):
+        (run.folder / FAILED_SUMMARY).delete()
+        of_day = f" of {changed[-1].date}" if changed[-1].date else ""
+        with failure_recorded(run, "validate"):
+            raise DataError(f"The files{of_day} have changed since this run was planned. {_CLEAR_PLAN}")
 
 
 class TransformOperator(StageOperator):

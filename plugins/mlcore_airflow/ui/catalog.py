@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow import models
@@ -16,11 +16,12 @@ from sqlalchemy.orm import Session
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 from mlcore_airflow.credentials import storage_credentials
-from mlcore_airflow.operators.base import FAILURE_KEY
+from mlcore_airflow.operators.base import REASON_KEY
 from mlcore_airflow.pipelines import TAG
 
 _RUNS_READ = 30
 _ASKING = ("awaiting_input", "deferred")
+_BESIDE_TRAINING = ("MonitorOperator", "WaitForRowsSensor", "ScoreDayOperator", "RetentionOperator")
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,17 @@ class DagRun:
     state: str
     time: dt.datetime
     is_backfill: bool = False
-    conf: Mapping[str, Any] | None = None
+    conf: Mapping[str, Any] = field(default_factory=dict)
+    by: str | None = None
+    logical_date: dt.datetime | None = None
     task: str | None = None
-    """The task that failed, runs, or waits."""
-    awaits_approval: bool = False
-    failure: str | None = None
+    """The task on the model's way that failed, runs, or waits."""
+    reason: str = ""
     """What that task said."""
+    is_before_plan: bool = False
+    awaits_approval: bool = False
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """What each task said that has failed."""
 
 
 @dataclass(frozen=True)
@@ -78,24 +84,33 @@ def listings(dag_ids: Collection[str], run_id: str | None = None) -> list[Listin
 def _runs(session: Session, dag_id: str, run_id: str | None) -> list[DagRun]:
     run, task = models.DagRun, models.TaskInstance
     query = select(run.run_id, run.state, run.run_after, run.run_type == "backfill", run.conf)
-    query = query.where(run.dag_id == dag_id)
+    query = query.add_columns(run.triggering_user_name, run.logical_date).where(run.dag_id == dag_id)
     query = query.where(run.run_id == run_id) if run_id else query
     # Backfills come last, so that a long one does not push last night out.
-    rows = session.execute(query.order_by(run.run_type == "backfill", run.run_after.desc()).limit(_RUNS_READ)).all()
-    unsettled = [row.run_id for row in rows if row.state != "success"]
-    if not unsettled:
-        return [DagRun(*row) for row in rows]
-    active = select(task.run_id, task.task_id, task.state.in_(_ASKING) & (task.operator == "ApproveModelOperator"))
+    rows = session.execute(query.order_by(run.run_type == "backfill", run.run_after.desc()).limit(_RUNS_READ))
+    runs = [DagRun(*row[:4], row.conf or {}, *row[5:]) for row in rows]
+    if not (unsettled := [each.run_id for each in runs if each.state != "success"]):
+        return runs
+    active = select(task.run_id, task.task_id, task.state, task.operator).order_by(task.start_date)
     active = active.where(task.dag_id == dag_id, task.run_id.in_(unsettled))
-    active = active.where(task.state.not_in(("success", "skipped", "upstream_failed", "removed")))
-    tasks = {name: (task_id, asks) for name, task_id, asks in session.execute(active.order_by(task.start_date.desc()))}
-    said = select(XComModel).where(XComModel.dag_id == dag_id, XComModel.run_id.in_(unsettled))
-    failures: dict[tuple[str, str | None], str] = {
+    tasks = session.execute(active.where(task.state.not_in(("success", "skipped", "upstream_failed", "removed")))).all()
+    xcoms = select(XComModel).where(XComModel.dag_id == dag_id, XComModel.run_id.in_(unsettled))
+    said = {
         (each.run_id, each.task_id): str(XComModel.deserialize_value(each))
-        for each in session.scalars(said.where(XComModel.key == FAILURE_KEY))
+        for each in session.scalars(xcoms.where(XComModel.key == REASON_KEY))
     }
-    runs = []
-    for name, state, time, is_backfill, conf in rows:
-        task_id, asks = tasks.get(name, (None, False))
-        runs.append(DagRun(name, state, time, is_backfill, conf, task_id, bool(asks), failures.get((name, task_id))))
-    return runs
+
+    def with_tasks(run: DagRun) -> DagRun:
+        own = [each for each in tasks if each.run_id == run.run_id]
+        reasons = {each.task_id: said.get((run.run_id, each.task_id), "") for each in own}
+        first = next((each for each in own if each.operator not in _BESIDE_TRAINING), None)
+        return replace(
+            run,
+            task=first and first.task_id,
+            reason=reasons[first.task_id] if first else "",
+            is_before_plan=first is not None and first.operator in ("WaitForDataSensor", "PlanOperator"),
+            awaits_approval=any(each.operator == "ApproveModelOperator" and each.state in _ASKING for each in own),
+            failures={each.task_id: reasons[each.task_id] for each in own if each.state == "failed"},
+        )
+
+    return list(map(with_tasks, runs))

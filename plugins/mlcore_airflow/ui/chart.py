@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 
 from mlcore.records.registry import Version
-from mlcore.registry.history import present_status
 from mlcore_airflow.ui.overview import Overview
 
 _DAYS_SHOWN = 120
@@ -69,7 +68,7 @@ def chart_of(overview: Overview) -> Chart | None:
         return round(100 * (ticks[-1] - value) / (ticks[-1] - ticks[0]), 2)
 
     def point(date: dt.date, number: int, value: float) -> Point:
-        return Point(x(date), y(value), value, date, state.versions[number], present_status(state, number))
+        return Point(x(date), y(value), value, date, state.versions[number], overview.standings.status(number))
 
     dates = [first + dt.timedelta(days=offset) for offset in range(0, span + 1, span // _DATE_TICKS + 1)]
     decimals = max(0, -math.floor(math.log10(ticks[1] - ticks[0]) + 1e-6))

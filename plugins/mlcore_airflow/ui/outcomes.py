@@ -1,103 +1,95 @@
 """How a run stands, from what the store and Airflow each know of it."""
 
 import datetime as dt
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
-from mlcore.errors import DataError
-from mlcore.registry.history import present_status
-from mlcore.registry.state import State
-from mlcore.report.header import promoted_by, standing_of
+from mlcore.config.schedule import Schedule
+from mlcore.report.standing import Standing, Standings
 from mlcore.runs.run import Run
-from mlcore.validation.summary import validation_summary
 from mlcore_airflow.form import form_to_repeat
+from mlcore_airflow.timetable import day_named
 from mlcore_airflow.ui.catalog import DagRun, Listing
-
-Kind = Literal["live", "superseded", "passed", "rejected", "withdrawn", "skipped", "failed", "approval", "unfinished"]
-_HEADLINES = {
-    "live": "Its model is live",
-    "superseded": "Its model was live, and has been replaced",
-    "passed": "Its model is recorded and not served",
-    "rejected": "Its model was rejected",
-    "withdrawn": "Its model was rolled back",
-    "skipped": "No training was needed",
-    "failed": "Failed",
-    "approval": "Waiting for an approval",
-    "unfinished": "Not finished",
-}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    kind: Kind
-    """Where the run made a version, that version's status now."""
-    reason: str
+    standing: Standing
     run_id: str
     dag_run: DagRun | None
     """None for a run from the command line."""
-    date: dt.date | None = None
+    time: dt.datetime
+    date: dt.date
+    is_night: bool
+    """Whether it was to replace the live model, as a backfill, an experiment or a command for one stage is not."""
+    run: Run | None = None
     version: int | None = None
-    went_live: bool = False
-    remedy: str = ""
-    acceptable: bool = False
-    """Whether validation stopped at a change that a person may take as real."""
+    day_to_accept: dt.date | None = None
     form: dict[str, Any] = field(default_factory=dict)
-    """Of a run that failed: the trigger form's values that repeat it."""
-    folder: str | None = None
-    """Of a run that has a report, relative to the pipeline's folder."""
+    """The trigger form's values that repeat the run."""
 
     @property
-    def headline(self) -> str:
-        return "Its model went live" if self.kind == "live" and self.went_live else _HEADLINES[self.kind]
+    def kind(self) -> str:
+        return self.standing.status
+
+    @property
+    def report(self) -> str | None:
+        """Its address under the pipeline's page."""
+        return self.run and f"{self.run.workspace.home.relative(self.run.folder)}/report"
+
+    @property
+    def other_failures(self) -> dict[str, str]:
+        """Of tasks that do not decide what becomes of the model, such as the morning's scoring."""
+        told = self.dag_run.task if self.dag_run and self.kind in ("failed", "rejected") else None
+        return {task: why for task, why in (self.dag_run.failures if self.dag_run else {}).items() if task != told}
 
 
-def outcome_of(run: Run, state: State, listing: Listing) -> Outcome:
-    dag_run, failure, result = listing.run(run.plan.run_id), run.failure(), run.result()
-    folder = run.workspace.home.relative(run.folder) if run.report.exists() else None
-    known = Outcome("unfinished", "", run.plan.run_id, dag_run, run.plan.date, folder=folder)
-    if failure:
-        summary = validation_summary(run) if failure.exit_status == DataError.exit_status else None
-        anomalies = summary.anomalies if summary and not summary.passed else []
-        return replace(
-            known,
-            kind="failed",
-            went_live=promoted_by(run, state) is not None,
-            reason="\n".join(each.message for each in anomalies[:3]) or failure.last_line,
-            remedy=failure.last_line if anomalies else "",
-            acceptable=bool(anomalies and summary and summary.date) and all(each.check != "read" for each in anomalies),
-            # Only Airflow knows the values of the DAG's own parameters.
-            form={**((dag_run and dag_run.conf) or {}), **form_to_repeat(run.plan)},
-        )
-    if result and (result.status == "skipped" or result.version not in state.versions):
-        return replace(known, kind="skipped", reason=result.reason)
-    if result:
-        answer, status = run.answer(), present_status(state, result.version)
-        parts = [
-            standing_of(state, result.version).detail if status == "withdrawn" else "",
-            "An earlier run published the same model." if result.status == "live" and not result.went_live else "",
-            result.reason,
-            f"Approved by {answer.by}." if answer and answer.approved else "",
-        ]
-        reason = " ".join(filter(None, parts))
-        return replace(known, kind=status, reason=reason, version=result.version, went_live=result.went_live)
-    if dag_run and dag_run.state != "success":
-        return replace(outcome_in_airflow(dag_run, listing), date=known.date, folder=folder)
-    return replace(known, reason="It has not published a model.")
+def outcome_of(run: Run, standings: Standings, listing: Listing) -> Outcome:
+    plan, failure, result = run.plan, run.failure(), run.result()
+    dag_run, standing = listing.run(plan.run_id), standings.of_run(run, result)
+    # A DAG run that is back at its plan has been cleared, and has left this one behind.
+    if dag_run and dag_run.state != "success" and (dag_run.is_before_plan or not (failure or result)):
+        in_airflow = standing_in_airflow(dag_run, listing)
+        standing = replace(in_airflow, now=in_airflow.now + standing.now) if dag_run.awaits_approval else in_airflow
+    return Outcome(
+        standing,
+        plan.run_id,
+        dag_run,
+        plan.created,
+        plan.date,
+        is_night=plan.promote and bool(dag_run or failure or result),
+        run=run,
+        version=result.version if result else None,
+        day_to_accept=failure.day_to_accept if failure and standing.status == "failed" else None,
+        # Only Airflow knows the values of the DAG's own parameters.
+        form={**(dag_run.conf if dag_run else {}), **form_to_repeat(plan)},
+    )
 
 
-def outcome_in_airflow(run: DagRun, listing: Listing) -> Outcome:
+def outcome_without_plan(run: DagRun, standings: Standings, listing: Listing, schedule: Schedule) -> Outcome:
+    date = (run.logical_date and day_named(run.logical_date, schedule)) or schedule.default_date(run.time)
+    with suppress(ValueError):
+        date = dt.date.fromisoformat(str(run.conf.get("date")))
+    is_night = not run.is_backfill and run.conf.get("promote") not in ("no", False)
+    standing = standing_in_airflow(run, listing)
+    return Outcome(standing, run.run_id, run, run.time, date, is_night and standings.state.may_go_live(date))
+
+
+def standing_in_airflow(run: DagRun, listing: Listing) -> Standing:
     """The store knows nothing of a run that has no plan, of a task that was killed, or of a pause."""
-    kind: Kind = "failed" if run.state == "failed" else "approval" if run.awaits_approval else "unfinished"
     if run.state == "failed":
-        reason = run.failure or f"{run.task or 'A task'} was stopped from outside, or its worker died."
-    elif run.awaits_approval:
-        reason = "Its model passed the gate, and goes live once a person approves it."
-    elif run.state == "success":
+        reason = run.reason or "It was stopped from outside, or its worker died."
+        return Standing("failed", f"The run stopped{f' in {run.task}' if run.task else ''}", [reason])
+    if run.awaits_approval:
+        return Standing("approval", "Waiting for an approval", ["Its model passed the gate."])
+    if run.state == "success":
         reason = "It ended without a plan of this pipeline, or retention has removed its files."
     elif listing.paused:
         reason = "The DAG is paused, so the run cannot go on. Unpause it."
     elif run.task == "wait_for_data":
-        reason = "It waits for its data."
+        reason = f"It waits for its data. {run.reason}".strip()
     else:
         reason = f"It is at {run.task}." if run.task else "It waits for a worker, or for an earlier run."
-    return Outcome(kind, reason, run.run_id, run)
+    accepting = f"{run.by or 'Someone'} started it to accept the data: {run.conf.get('accept_reason') or 'no reason'}"
+    return Standing("unfinished", "The run has not finished", [reason], [accepting] if run.conf.get("accept") else [])

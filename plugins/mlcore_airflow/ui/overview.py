@@ -1,142 +1,137 @@
 """Reads from a pipeline's store what the Models page tells about it."""
 
-import calendar
 import datetime as dt
-from collections.abc import Mapping
+import functools
+import heapq
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Literal
 
 from mlcore.config import Pipeline
+from mlcore.config.schedule import Schedule
 from mlcore.errors import DataError
 from mlcore.monitoring.alerts import standing
 from mlcore.monitoring.history import History
+from mlcore.monitoring.trial import compare_trial
 from mlcore.pipeline.targets import targets_behind
-from mlcore.records.monitoring import Alert, MonitoredDay
-from mlcore.records.registry import Version
-from mlcore.records.validation import Validated
-from mlcore.registry.history import events_of
+from mlcore.records.monitoring import Alert, MonitoredDay, TrialComparison
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
+from mlcore.report.standing import Standings, described_acceptance
 from mlcore.runs.run import Run, plans_in, run_folder
-from mlcore.storage import Location
-from mlcore.storage.workspace import Workspace
+from mlcore.serving.score_log import ScoredDay, ScoredDays
+from mlcore.validation.acceptances import acceptances_on
+from mlcore.validation.summary import validation_summary
 from mlcore_airflow.ui.catalog import Listing
-from mlcore_airflow.ui.outcomes import Outcome, outcome_in_airflow, outcome_of
+from mlcore_airflow.ui.outcomes import Outcome, outcome_of, outcome_without_plan
 
 _RUNS_READ = 15
-_MONTHS_SHOWN = 12
+_SCORED_DAYS_READ = 7
 
 
 @dataclass(frozen=True)
 class Day:
-    status: Literal["trained", "missing", "left out"]
+    status: Literal["trained", "accepted", "missing", "left out"]
     reason: str = ""
 
 
 @dataclass(frozen=True)
-class Month:
-    first: dt.date
-    days: list[dt.date]
-
-
-def months_of(days: Mapping[dt.date, Day]) -> list[Month]:
-    """The newest months that hold one of these days, oldest first."""
-    firsts = sorted({day.replace(day=1) for day in days})[-_MONTHS_SHOWN:]
-    lengths = (calendar.monthrange(first.year, first.month)[1] for first in firsts)
-    return [
-        Month(first, [first.replace(day=number + 1) for number in range(length)])
-        for first, length in zip(firsts, lengths, strict=True)
-    ]
-
-
-@dataclass(frozen=True)
 class Overview:
-    state: State
+    standings: Standings
+    config: Pipeline | None
+    """From a stored plan, because the API server reads no DAG file."""
+    runs: list[Outcome]
+    """Newest first, as is `scored`."""
     last: Outcome | None
-    """Of the newest run that is no backfill, in Airflow or from the command line."""
+    """The run that says how the newest night stands."""
     served: list[MonitoredDay]
     """How the served model did on each recent day."""
     alerts: list[Alert]
     targets_behind: list[str]
-    """Those that missed a person's rollback, or the undoing of one."""
-    runs: list[Outcome] = field(default_factory=list)
-    """Newest first."""
+    """Those that missed a person's change of the live version."""
+    scored: list[ScoredDay]
+    """How the morning's scoring ended on each recent day."""
     days: dict[dt.date, Day] = field(default_factory=dict)
+    comparison: TrialComparison | None = None
 
     @property
-    def live(self) -> Version | None:
-        return self.state.live_version
+    def state(self) -> State:
+        return self.standings.state
 
     @property
-    def live_since(self) -> dt.datetime | None:
-        return max((each.time for each in events_of(self.state) if each.kind == "went live"), default=None)
+    def latest(self) -> list[Outcome]:
+        """`last`, and then the newest run if that is another."""
+        return [self.last, *(each for each in self.runs[:1] if each is not self.last)] if self.last else []
+
+    @property
+    def stopped(self) -> Outcome | None:
+        """The run for which a day can be accepted."""
+        return next((each for each in self.latest if each.day_to_accept), None)
 
 
-def read_summary(listing: Listing) -> Overview:
-    """Enough for one line: it leaves out the recent runs and their days."""
-    registry = Registry(listing.workspace)
-    state, monitored = registry.state(), History(listing.workspace).latest()
-    served, alerts = (monitored.days, standing(monitored.alerts, state)) if monitored else ([], [])
+def read_overview(listing: Listing, in_full: bool = True) -> Overview:
+    """Unless `in_full`, it has only what one line and the actions need."""
+    workspace = listing.workspace
+    registry, monitored = Registry(workspace), History(workspace).latest()
+    state, folders = registry.state(), plans_in(workspace.runs)
+    standings, open_run = Standings(state), functools.cache(Run.open)
+    ids = {run_folder(workspace, run.run_id).name: run for run in listing.runs}
+    of_dag = [each.url for each in folders if each.parent.name in ids]
+    # The DAG's own plans come first: a run from the command line may have been given other targets with `--set`.
+    newest = next(iter(of_dag or [each.url for each in folders]), None)
+    config = open_run(newest).config.model_copy(update={"root": workspace.home.parent.url}) if newest else None
+    schedule = config.schedule if config else Schedule()
+
+    # The DAG's runs are read however many a backfill from the command line has made since.
+    recent = dict.fromkeys([*(each.url for each in folders[:_RUNS_READ]), *of_dag])
+    planned = (outcome_of(open_run(url), standings, listing) for url in recent)
+    stored = {each.parent.name for each in folders}
+    unplanned = [run for name, run in ids.items() if name not in stored and run.state != "success"]
+    others = [outcome_without_plan(run, standings, listing, schedule) for run in unplanned]
+    others.sort(key=lambda each: each.time, reverse=True)
+    outcomes = heapq.merge(planned, others, key=lambda each: each.time, reverse=True)
+    runs = list(islice(outcomes, _RUNS_READ if in_full else 1))
+
     # A run whose promotion a target has missed shows that as its failure.
     change = state.last_change_entry
-    config = settings_of(listing) if change and change.by else None
-    behind = targets_behind(config, registry, state) if config else []
-    return Overview(state, _last_outcome(listing, state), served, alerts, behind)
-
-
-def read_overview(listing: Listing) -> Overview:
-    summary = read_summary(listing)
-    recent = [Run.open(folder.url) for folder in plans_in(listing.workspace.runs)[:_RUNS_READ]]
-    runs = sorted(recent, key=lambda run: run.plan.created)
-    return replace(
-        summary,
-        runs=[outcome_of(run, summary.state, listing) for run in reversed(runs)],
-        days={day: status for run in runs for day, status in _days(run).items()},
+    summary = Overview(
+        standings,
+        config,
+        runs=runs,
+        last=_last_night(chain(runs, outcomes), schedule.default_date) or next(iter(runs), None),
+        served=monitored.days if monitored else [],
+        alerts=standing(monitored.alerts, state) if monitored else [],
+        targets_behind=targets_behind(config, registry, state) if config and change and change.by else [],
+        scored=list(islice(ScoredDays(workspace).newest_first(), _SCORED_DAYS_READ if in_full else 1)),
     )
+    if not in_full:
+        return summary
+    days = dict(day for each in reversed(runs) if each.run for day in _days(each.run))
+    return replace(summary, days=days, comparison=compare_trial(workspace, state))
 
 
-def newest_plan(workspace: Workspace, run_id: str) -> Location | None:
-    return next(iter(plans_in(run_folder(workspace, run_id))), None)
+def _last_night(outcomes: Iterable[Outcome], due_at: Callable[[dt.datetime], dt.date]) -> Outcome | None:
+    """The newest run for the latest day, so that neither an older day nor an experiment hides how the night ended.
 
-
-def settings_of(listing: Listing) -> Pipeline | None:
-    """From a stored plan, because the API server reads no DAG file.
-
-    The DAG's own plans come first: a run from the command line may have been given other targets with `--set`.
+    A run for a day that was not yet due counts as one for the day that was, or a mistyped year would stand for ever.
     """
-    workspace = listing.workspace
-    of_dag = (newest_plan(workspace, run.run_id) for run in listing.runs)
-    folder = next(filter(None, of_dag), None) or next(iter(plans_in(workspace.runs)), None)
-    return Run.open(folder.url).config.model_copy(update={"root": workspace.home.parent.url}) if folder else None
-
-
-def _last_outcome(listing: Listing, state: State) -> Outcome | None:
-    night = next((each for each in listing.runs if not each.is_backfill), None)
-    folder = newest_plan(listing.workspace, night.run_id) if night else None
-    planned = Run.open(folder.url) if folder else None
-    since = planned.plan.created if planned else night.time if night else None
-    for other in plans_in(listing.workspace.runs)[:_RUNS_READ]:
-        run = planned if planned and other == folder else Run.open(other.url)
-        if since and run.plan.created <= since:
+    night, day = None, dt.date.min
+    for each in outcomes:
+        due = due_at(each.time)
+        if each.is_night and min(each.date, due) > day:
+            night, day = each, min(each.date, due)
+        if day >= due:
             break
-        # A backfill from the command line is told by its dates, which lie before the live model's.
-        is_backfill = run.plan.run_id.startswith("backfill__") or not state.may_go_live(run.plan.date)
-        # An experiment, or a command for one stage, must not hide how the night ended.
-        replaces_night = run.plan.promote and (run.result() or run.failure())
-        if not is_backfill and (night is None or replaces_night):
-            return outcome_of(run, state, listing)
-    if planned:
-        return outcome_of(planned, state, listing)
-    return outcome_in_airflow(night, listing) if night else None
+    return night
 
 
-def _days(run: Run) -> dict[dt.date, Day]:
-    days = dict.fromkeys(run.plan.missing, Day("missing"))
-    if result := run.result():
-        days |= dict.fromkeys(result.partitions, Day("trained"))
-    if validated := run.find("validate", Validated):
-        days |= {each.date: Day("left out", each.reason) for each in validated.value.left_out}
-    failure = run.failure()
+def _days(run: Run) -> Iterator[tuple[dt.date, Day]]:
+    result, summary, failure = run.result(), validation_summary(run), run.failure()
+    yield from ((date, Day("missing")) for date in run.plan.missing)
+    yield from ((date, Day("trained")) for date in (result.partitions if result else []))
+    accepted = acceptances_on(run.workspace, run.plan.accepted) if run.plan.accepted else []
+    yield from ((each.date, Day("accepted", described_acceptance(each))) for each in accepted if each.date)
+    yield from ((each.date, Day("left out", each.reason)) for each in (summary.left_out if summary else []))
     if failure and failure.stage == "validate" and failure.exit_status == DataError.exit_status:
-        days[run.plan.date] = Day("left out", failure.message)
-    return days
+        yield (summary and summary.date) or failure.day_to_accept or run.date, Day("left out", "It stopped its run.")
