@@ -3,6 +3,7 @@
 A cached stage asks a learner for its key, so a learner's module imports nothing heavy until it has work to do.
 """
 
+import itertools
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.selection import Criterion, choose
 from mlcore.learners.setup import Setup, check_settings
 from mlcore.records.model import LabelSpec, ModelSpec
-from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, Search, Trained
+from mlcore.records.training import SAVED_BY_RUN_FN, Checkpoint, ExampleFile, Search, Trained
 from mlcore.storage import Location
 
 if TYPE_CHECKING:
@@ -69,6 +70,24 @@ class Init:
     @property
     def is_refit(self) -> bool:
         return self.version is None
+
+    def shares_graph(self, train: "Dataset") -> bool:
+        """Whether these examples have the ids, the bins and the classes that the model was fitted on."""
+        before, now = self.model.train.spec, train.spec
+        is_kept = before.choice and now.choice and before.choice.analysis.id == now.choice.analysis.id
+        return bool(is_kept or self.model.train.graph == train.graph) and before.label.classes == now.label.classes
+
+    def divided(self, train: "Dataset") -> tuple[list[ExampleFile], list[ExampleFile]]:
+        """The files whose rows the model has trained on, and the others."""
+        from mlcore.data.ingest.split_rules import covers
+
+        if self.is_refit:  # The files of the held-out rows come last.
+            ends = itertools.accumulate(file.rows for file in train.files)
+            known = [end <= self.model.train.rows for end in ends]
+        else:
+            known = [covers(self.model.record.trained_rows, file.days) for file in train.files]
+        pairs = list(zip(train.files, known, strict=True))
+        return [file for file, is_old in pairs if is_old], [file for file, is_old in pairs if not is_old]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Scores a predictor on transformed examples."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,8 @@ from mlcore.tasks.quantiles import named_quantiles
 from mlcore.tasks.scored import Scored
 
 Scores = dict[str, float | None]
+# Tracing takes longer than scoring so few rows operation by operation.
+_UNTRACED_BATCHES, _UNTRACED_ROWS = 4, 2048
 
 
 def scored_by(
@@ -25,24 +27,27 @@ def scored_by(
 ) -> Scored:
     """`whole` keeps every class's probability. `options` go to `Scored`."""
 
-    @tf.function(reduce_retracing=True, autograph=predictor.is_custom)
-    def forward(batch: Arrays) -> dict[str, tf.Tensor]:
+    def forward(batch: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         found = {"outputs": predictor.outputs(batch)}
         if label.quantiles and hasattr(predictor, "quantiles"):
             found["quantiles"] = named_quantiles(label, predictor.quantiles(batch))
         return found
 
-    def scored(batch: Arrays) -> Scored:
-        arrays = {name: each.numpy() for name, each in forward(batch).items()} | beside(batch)
-        return Scored(label, batch[TARGET], weights=batch[WEIGHT], **arrays, **options)
+    traced, parts = tf.function(forward, reduce_retracing=True, autograph=predictor.is_custom), list[Scored]()
+    for batch in batches:
+        is_few = len(parts) < _UNTRACED_BATCHES and len(batch[WEIGHT]) <= _UNTRACED_ROWS
+        found = (forward if is_few else traced)(tf.nest.map_structure(tf.constant, batch))
+        parts.append(scored_batch(label, batch, found, whole, options))
+    return Scored.joined(parts)
 
-    parts = map(scored, batches)
-    return Scored.joined([each if whole else each.condensed() for each in parts])
 
-
-def beside(batch: Arrays) -> dict[str, Any]:
-    """What a forecast's metrics need besides the targets."""
-    return {"naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
+def scored_batch(
+    label: LabelSpec, batch: Arrays, found: Mapping[str, tf.Tensor], whole: bool, options: Mapping[str, Any]
+) -> Scored:
+    arrays = {name: each.numpy() for name, each in found.items()}
+    beside = {"weights": batch[WEIGHT], "naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
+    scored = Scored(label, batch[TARGET], **arrays, **beside, **options)
+    return scored if whole else scored.condensed()
 
 
 def scores_of(config: Pipeline, scored: Scored, loss: float) -> Scores:

@@ -1,5 +1,6 @@
 """The one way in which mlcore calls a saved model: for the gate, the monitor, batches and a server."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -156,6 +157,14 @@ def load_saved(location: Location) -> Any:
 
 def load_model(location: Location, cache: Cache | None = None) -> Predictor:
     return Predictor(ModelSpec.read(location / SPEC_FILE), load_saved(location), cache)
+
+
+def load_export(location: Location, cache: Cache | None = None) -> Predictor:
+    """For the model of an export stage, which never changes. The gate and then the refit's check both call it."""
+    return Predictor(ModelSpec.read(location / SPEC_FILE), _last_export(location), cache)
+
+
+_last_export = functools.lru_cache(maxsize=1)(load_saved)
 
 
 def _cause(error: tf.errors.OpError) -> str:

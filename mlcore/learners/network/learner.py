@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from mlcore.learners.base import Fitted, Init, Learner, Work
 from mlcore.learners.network.models import architecture
-from mlcore.learners.network.recipe import design_of, schedule_of
+from mlcore.learners.network.recipe import TrainingJob, design_of, schedule_of
 from mlcore.records.model import Design
 from mlcore.records.training import Trained
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Dataset
-    from mlcore.learners.network.loop import TrainingJob
     from mlcore.learners.network.models.network import Network
 
 log = logging.getLogger(__name__)
@@ -45,9 +44,7 @@ class NetworkLearner(Learner):
             for each in self._network(self.planned(train, None).design).model.layers
         ]
 
-    def cold_job(self, train: "Dataset") -> "TrainingJob":
-        from mlcore.learners.network.loop import TrainingJob
-
+    def cold_job(self, train: "Dataset") -> TrainingJob:
         setup, config = self.setup, self.setup.tuned
         kind = setup.config.network_type(setup.defined)
         defaults = architecture(config.task, kind).defaults(config)
@@ -68,7 +65,7 @@ class NetworkLearner(Learner):
         assert design
         return Network(design, self.setup.module, home=self.setup.home)
 
-    def _prepared(self, train: "Dataset", init: Init | None) -> tuple["TrainingJob", Trained]:
+    def _prepared(self, train: "Dataset", init: Init | None) -> tuple[TrainingJob, Trained]:
         """The loop's job, and as much of its record as is known before the first step."""
         from mlcore.learners.network.warm_start import reason_to_start_cold, refit_job, warm_job
 

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,17 +15,13 @@ from mlcore.learners.network import weights
 from mlcore.learners.network.callbacks import UserCallbacks
 from mlcore.learners.network.distribution import Cluster
 from mlcore.learners.network.feed import Feed, ListFeed
-from mlcore.learners.network.models.network import Network
 from mlcore.learners.network.progress import showing_progress
-from mlcore.learners.network.recipe import Schedule
-from mlcore.learners.network.steps import Scorer, Stepper
+from mlcore.learners.network.recipe import TrainingJob
+from mlcore.learners.network.steps import Stepper, stepper_for
 from mlcore.learners.scoring import scores_of
-from mlcore.learners.selection import Criterion, last_progress
+from mlcore.learners.selection import last_progress
 from mlcore.learners.setup import Setup
-from mlcore.libraries import keras
-from mlcore.records.model import Design
-from mlcore.records.training import Checkpoint, Trained
-from mlcore.runs.usercode import UserCode
+from mlcore.records.training import Checkpoint
 from mlcore.storage.threads import prefetched
 
 log = logging.getLogger(__name__)
@@ -36,49 +32,35 @@ _FEWEST_CALLS = 100
 """The learning rate changes, and the weights are averaged, between calls."""
 
 
-@dataclass(frozen=True)
-class TrainingJob:
-    setup: Setup
-    design: Design
-    schedule: Schedule
-    train: Dataset
-    criterion: Criterion
-    code: UserCode | None = None
-    """The module whose `build_model` and callbacks apply."""
-    initialise: Callable[[Network], None] | None = None
-    """Sets the first weights, for a warm start."""
-
-    @property
-    def record(self) -> Trained:
-        """As it stands before the first step."""
-        shown = self.design.model_dump(
-            include={"type", "hidden_units", "dropout", "embedding_sizes", "hyperparameters"}
-        )
-        settings = shown | self.schedule.model_dump(exclude={"rows"})
-        return Trained(metric=self.criterion.metric, settings=settings, design=self.design)
-
-
 def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -> tuple[int, str]:
     """Train, or go on from the last whole checkpoint. Returns the last step, and why training ended."""
     job = replace(job, criterion=work.blender.criterion) if work.blender else job
-    store, logs = Checkpoints(work.checkpoints), work.output / "logs" if work.output and cluster.is_chief else None
-    history = store.resumable(repair=cluster.is_chief)
-    train, schedule = job.setup.tuned.train, job.schedule
-    step = history[-1].step if history else 0
+    history, train = Checkpoints(work.checkpoints).resumable(repair=cluster.is_chief), job.setup.tuned.train
     feed = (ListFeed if job.setup.config.group else Feed)(
         job.train,
-        batch_size=schedule.batch_size,
+        batch_size=job.schedule.batch_size,
         seed=train.seed,
         shuffle_buffer=train.shuffle_buffer,
-        step=step,
+        step=history[-1].step if history else 0,
         worker=cluster.worker,
         workers=cluster.workers,
         devices=cluster.devices,
     )
-    keras.utils.set_random_seed(train.seed)
-    with cluster.strategy.scope():
-        network = Network(job.design, job.code, train.mixed_precision, job.setup.home)
-    stepper, scorer = Stepper(network, cluster, schedule, feed.share), Scorer(network)
+    with stepper_for(job, cluster, feed.share) as stepper:
+        return _train(job, stepper, feed, history, valid, cluster, work)
+
+
+def _train(
+    job: TrainingJob,
+    stepper: Stepper,
+    feed: Feed | ListFeed,
+    history: list[Checkpoint],
+    valid: Dataset | None,
+    cluster: Cluster,
+    work: Work,
+) -> tuple[int, str]:
+    store, logs = Checkpoints(work.checkpoints), work.output / "logs" if work.output and cluster.is_chief else None
+    network, schedule, step = stepper.network, job.schedule, history[-1].step if history else 0
     variables = network.model.variables
     # A checkpoint's part `model` is the average. These two are needed only to resume.
     state = {"latest": variables, "optimizer": stepper.optimizer.variables}
@@ -102,6 +84,8 @@ def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -
         calls = pairwise([step, *([] if reason else _call_ends(job, step))])
         for end, chunk in prefetched((stop, feed.take(stop - start)) for start, stop in calls):
             loss_sum += stepper.run(chunk)
+            rate = schedule.learning_rate * schedule.decay(step)
+            stepper.decay_embeddings((1 - rate * schedule.weight_decay) ** (end - step))
             # As a factor, so that a callback's change to the rate stays in force.
             stepper.optimizer.learning_rate *= schedule.decay(end) / schedule.decay(step)
             average.update(step, end)
@@ -112,7 +96,7 @@ def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -
             if step % schedule.checkpoint_steps and step < schedule.steps and math.isfinite(loss):
                 continue
             with average.applied(), callbacks.evaluating() as scores:
-                found, members, arrays = _judged(job.setup, scorer, valid, work.blender)
+                found, members, arrays = _judged(job.setup, stepper, valid, work.blender)
                 scores |= found
                 arrays |= weights.saved("model", variables)
             asked_to_stop = callbacks.after_checkpoint(len(history), loss, scores)
@@ -132,12 +116,12 @@ def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -
     return history[-1].step, reason
 
 
-def _judged(setup: Setup, scorer: Scorer, valid: Dataset | None, blender: Blender | None) -> Blended:
+def _judged(setup: Setup, stepper: Stepper, valid: Dataset | None, blender: Blender | None) -> Blended:
     """A checkpoint's eval scores and, if it is a blend, its members and their arrays."""
     if valid is None:
         return blender.blended_with(None) if blender else ({}, [], {})
     batches = valid.batches(setup.tuned.train.eval_batch_size)
-    scored, loss = scorer.score(batches, whole=bool(blender and blender.members), extra=setup.metrics)
+    scored, loss = stepper.score(batches, whole=bool(blender and blender.members), extra=setup.metrics)
     return blender.blended_with(scored) if blender else (scores_of(setup.tuned, scored, loss), [], {})
 
 

@@ -1,18 +1,22 @@
 """The network and the schedule of one training: the settings, with defaults that suit the amount of data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from mlcore.config import Pipeline
 from mlcore.config.model_types import BINNED
+from mlcore.learners.selection import Criterion
+from mlcore.learners.setup import Setup
 from mlcore.records.base import Record
 from mlcore.records.model import LABEL, Defaults, Design, Scaling
-from mlcore.records.training import Transformed
+from mlcore.records.training import Trained, Transformed
 from mlcore.runs.usercode import UserCode
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Dataset
+    from mlcore.learners.network.models.network import Network
 
 _EMBEDDING_SIZES = {"id": 8, "tokens": 64, "tags": 16}
 _CELLS_OF_A_LARGE_TABLE = 2_000_000
@@ -51,6 +55,28 @@ class Schedule(Record):
     def decay(self, step: int) -> float:
         """The share of the peak learning rate at a step: a cosine that ends at a fiftieth."""
         return 0.02 + 0.98 * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    setup: Setup
+    design: Design
+    schedule: Schedule
+    train: "Dataset"
+    criterion: Criterion
+    code: UserCode | None = None
+    """The module whose `build_model` and callbacks apply."""
+    initialise: Callable[["Network"], None] | None = None
+    """Sets the first weights, for a warm start."""
+
+    @property
+    def record(self) -> Trained:
+        """As it stands before the first step."""
+        shown = self.design.model_dump(
+            include={"type", "hidden_units", "dropout", "embedding_sizes", "hyperparameters"}
+        )
+        settings = shown | self.schedule.model_dump(exclude={"rows"})
+        return Trained(metric=self.criterion.metric, settings=settings, design=self.design)
 
 
 def design_of(

@@ -1,6 +1,7 @@
 """The compiled parts of training: many optimiser steps in one call, and scoring."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from mlcore.data.columns.declared import TARGET
 from mlcore.features.transform.files import WEIGHT
 from mlcore.learners.dataset import Arrays
+from mlcore.learners.network import weights
 from mlcore.learners.network.distribution import Cluster
 from mlcore.learners.network.models.network import Network
-from mlcore.learners.network.recipe import Schedule
-from mlcore.learners.scoring import beside
+from mlcore.learners.network.recipe import TrainingJob
+from mlcore.learners.scoring import scored_batch
 from mlcore.libraries import keras, tf
 from mlcore.tasks import task_of
 from mlcore.tasks.quantiles import named_quantiles
@@ -51,42 +53,59 @@ def _signature(network: Network, leading: list[int | None]) -> dict[str, tf.Tens
     return specs | {TARGET: target, WEIGHT: tf.TensorSpec(leading, tf.float32)}
 
 
-def _embeds_categories(network: Network, variable: Any) -> bool:
-    spec = network.embedded_by(variable)
-    return spec is not None and spec.kind == "id"
-
-
 class Stepper:
-    """Keras's `fit` fails under MultiWorkerMirroredStrategy, so this one loop serves every strategy."""
+    """A network with its optimiser. Keras's `fit` fails under MultiWorkerMirroredStrategy, so this loop serves all."""
 
-    def __init__(self, network: Network, cluster: Cluster, schedule: Schedule, share: int) -> None:
-        self._network, self._cluster, self._batch_size = network, cluster, schedule.batch_size
+    def __init__(self, job: TrainingJob, cluster: Cluster, share: int) -> None:
+        """`share` is this worker's rows of a batch."""
+        settings, self._cluster, self._batch_size = job.setup.tuned.train, cluster, job.schedule.batch_size
+        keras.utils.set_random_seed(settings.seed)
         with cluster.strategy.scope():
-            self.optimizer = Adam(schedule.learning_rate, weight_decay=schedule.weight_decay or None)
+            self.network = network = Network(job.design, job.code, settings.mixed_precision, job.setup.home)
+            self.optimizer, trainable = Adam(job.schedule.learning_rate), network.model.trainable_variables
             tuned = {id(variable) for each in network.tuned for variable in each.trainable_variables}
             self.optimizer.shares = {
-                index: schedule.encoder_share
-                for index, each in enumerate(network.model.trainable_variables)
-                if id(each) in tuned
+                index: job.schedule.encoder_share for index, each in enumerate(trainable) if id(each) in tuned
             }
-            self.optimizer.exclude_from_weight_decay(
-                [each for each in network.model.trainable_variables if not _embeds_categories(network, each)]
-            )
-            self.optimizer.build(network.model.trainable_variables)
+            self.optimizer.build(trainable)
             self._loss = tf.Variable(
                 0.0, synchronization=tf.VariableSynchronization.ON_READ, aggregation=tf.VariableAggregation.SUM
             )
-        self._signature = _signature(network, [None, share])
-        if network.design.temperature:
-            self._signature[TARGET] = tf.TensorSpec([None, share, *task_of(network.design.label).output_shape])
+        self._batch, self._chunk = _signature(network, [None]), _signature(network, [None, share])
+        if job.design.temperature:
+            self._chunk[TARGET] = tf.TensorSpec([None, share, *task_of(job.design.label).output_shape])
         # AutoGraph takes a second, and only the user's own model can need it.
-        self._run = tf.function(self._steps, input_signature=[self._signature], autograph=network.is_custom)
+        self._run = tf.function(self._steps, input_signature=[self._chunk], autograph=network.is_custom)
+        self._score = tf.function(self._forward, input_signature=[self._batch], autograph=network.is_custom)
 
     def run(self, chunk: Arrays) -> float:
         """Train on arrays of [steps, rows, ...], and return the sum of the steps' losses."""
         self._loss.assign(0.0)
-        self._run({name: chunk[name] for name in self._signature})
+        self._run({name: chunk[name] for name in self._chunk})
         return float(self._loss.numpy())
+
+    def decay_embeddings(self, factor: float) -> None:
+        """Of the categories alone."""
+        for variable in self.network.model.trainable_variables if factor < 1 else ():
+            if (spec := self.network.embedded_by(variable)) and spec.kind == "id":
+                variable.assign(variable.numpy() * factor)
+
+    def score(self, batches: Iterable[Arrays], whole: bool = False, **options: Any) -> tuple[Scored, float]:
+        """The outputs beside the truth, and the mean loss. The arguments are those of `scored_by`."""
+        parts, loss = [], 0.0
+        for batch in batches:
+            found, batch_loss = self._score({name: batch[name] for name in self._batch})
+            parts.append(scored_batch(self.network.design.label, batch, found, whole, options))
+            loss += float(batch_loss)
+        joined = Scored.joined(parts)
+        return joined, loss / (float(np.sum(joined.row_weights)) or 1)
+
+    def _forward(self, batch: Mapping[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        raw, head, label = self.network.raw(batch, training=False), self.network.head, self.network.design.label
+        found = {"outputs": head.outputs(raw)}
+        if label.quantiles:
+            found["quantiles"] = named_quantiles(label, head.quantiles(raw))
+        return found, tf.reduce_sum(head.losses(raw, batch[TARGET]) * batch[WEIGHT])
 
     def _steps(self, chunk: Mapping[str, tf.Tensor]) -> None:
         def step(index: tf.Tensor) -> tuple[tf.Tensor]:
@@ -101,9 +120,9 @@ class Stepper:
         if devices > 1:
             device = context.replica_id_in_sync_group % devices
             batch = {name: tf.reshape(each, [devices, -1, *each.shape[1:]])[device] for name, each in batch.items()}
-        model = self._network.model
+        model = self.network.model
         with tf.GradientTape() as tape:
-            losses = self._network.head.losses(self._network.raw(batch, training=True), batch[TARGET])
+            losses = self.network.head.losses(self.network.raw(batch, training=True), batch[TARGET])
             # The optimiser adds up the replicas' gradients, so each takes its share of the global mean.
             loss = tf.reduce_sum(losses * batch[WEIGHT]) / self._batch_size
             for penalty in model.losses:
@@ -114,28 +133,24 @@ class Stepper:
         self._loss.assign_add(loss)
 
 
-class Scorer:
-    def __init__(self, network: Network) -> None:
-        self._label = network.design.label
+_spare: dict[object, tuple[Stepper, Arrays]] = {}
+"""The last stepper with its first state, while no training uses it."""
 
-        def forward(batch: Mapping[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            raw, label = network.raw(batch, training=False), self._label
-            found = {"outputs": network.head.outputs(raw)}
-            if label.quantiles:
-                found["quantiles"] = named_quantiles(label, network.head.quantiles(raw))
-            return found, tf.reduce_sum(network.head.losses(raw, batch[TARGET]) * batch[WEIGHT])
 
-        self._signature = _signature(network, [None])
-        self._forward = tf.function(forward, input_signature=[self._signature], autograph=network.is_custom)
-
-    def score(self, batches: Iterable[Arrays], whole: bool = False, **options: Any) -> tuple[Scored, float]:
-        """The outputs beside the truth, and the mean loss. The arguments are those of `scored_by`."""
-        parts, loss = [], 0.0
-        for batch in batches:
-            found, batch_loss = self._forward({name: batch[name] for name in self._signature})
-            arrays = {name: each.numpy() for name, each in found.items()} | beside(batch)
-            scored = Scored(self._label, batch[TARGET], weights=batch[WEIGHT], **arrays, **options)
-            parts.append(scored if whole else scored.condensed())
-            loss += float(batch_loss)
-        joined = Scored.joined(parts)
-        return joined, loss / (float(np.sum(joined.row_weights)) or 1)
+@contextmanager
+def stepper_for(job: TrainingJob, cluster: Cluster, share: int) -> Iterator[Stepper]:
+    """Tracing a step takes longer than a small training. So a refit, or a search's next trial, takes the last one's."""
+    settings, design = job.setup.tuned.train, job.design
+    # The user's code may keep a state of its own, and an encoder is too large to hold on to.
+    if job.code or any(spec.encoder for spec in design.tensors) or cluster.strategy is not tf.distribute.get_strategy():
+        yield Stepper(job, cluster, share)
+        return
+    key = design.model_dump_json(), settings.seed, settings.mixed_precision, job.schedule.batch_size
+    stepper, first = _spare.pop(key, None) or (Stepper(job, cluster, share), {})
+    variables = [*stepper.network.model.variables, *stepper.optimizer.variables]
+    first = first or weights.saved("first", variables)
+    weights.restore("first", variables, first)
+    stepper.optimizer.learning_rate = job.schedule.learning_rate
+    yield stepper
+    _spare.clear()
+    _spare[key] = stepper, first

@@ -15,10 +15,9 @@ from mlcore.data.columns.vocabulary import read_vocabulary
 from mlcore.data.ingest.split_rules import covers
 from mlcore.learners.base import Fitted
 from mlcore.learners.network import weights
-from mlcore.learners.network.loop import TrainingJob
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.network import Network
-from mlcore.learners.network.recipe import Schedule, refit_schedule, schedule_of
+from mlcore.learners.network.recipe import Schedule, TrainingJob, refit_schedule, schedule_of
 from mlcore.records.data import SplitRule
 from mlcore.records.model import Design, Scaling
 from mlcore.records.training import ExampleFile

@@ -9,7 +9,7 @@ from mlcore.config.training import Model
 from mlcore.errors import ConfigError
 from mlcore.learners.base import Fitted, Init, Learner, Work
 from mlcore.learners.network.learner import NetworkLearner
-from mlcore.learners.network.recipe import design_of, schedule_of
+from mlcore.learners.network.recipe import TrainingJob, design_of, schedule_of
 from mlcore.learners.preprocessing import StudentPreprocessor
 from mlcore.learners.setup import Setup
 from mlcore.records.model import Defaults, LabelSpec
@@ -19,7 +19,6 @@ from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
     from mlcore.learners.dataset import Dataset
-    from mlcore.learners.network.loop import TrainingJob
 
 log = logging.getLogger(__name__)
 
@@ -74,9 +73,8 @@ class StudentLearner(NetworkLearner):
             train, self.planned(train, init), work, stop_reason=reason, cold_steps=last_step, teacher=taught
         )
 
-    def cold_job(self, train: "Dataset") -> "TrainingJob":
+    def cold_job(self, train: "Dataset") -> TrainingJob:
         """Its dataset is still the teacher's own."""
-        from mlcore.learners.network.loop import TrainingJob
         from mlcore.learners.student.transfer_set import perturbed_count
 
         tensors = [each.model_copy(update={"for_student": False}) for each in train.spec.tensors if not each.encoder]

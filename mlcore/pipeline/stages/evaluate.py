@@ -135,9 +135,10 @@ def _evaluate(run: Run, versions: list[Version], validated: Output[Validated], f
 
 def _load_model(run: Run, location: Location) -> "Scorable":
     from mlcore.features.pretrained.embedding import cache_of
-    from mlcore.serving.predictor import load_model
+    from mlcore.serving.predictor import load_export, load_model
 
-    return load_model(location, cache=cache_of(run))
+    is_own = location == run.output("export", Exported).files / "model"
+    return (load_export if is_own else load_model)(location, cache=cache_of(run))
 
 
 def _with_teacher(

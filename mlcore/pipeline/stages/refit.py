@@ -67,11 +67,11 @@ def why_not_servable(run: Run, refitted: Location, splits: "Splits | None" = Non
     from mlcore.evaluation.refit_checks import refit_fault
     from mlcore.features.pretrained.embedding import cache_of
     from mlcore.learners.labelled import labelled
-    from mlcore.serving.predictor import load_model
+    from mlcore.serving.predictor import load_export, load_model
 
     cache, held_out = cache_of(run), run.output("export", Exported).files / "model"
     training, test = labelled(run, "train", splits), labelled(run, "test", splits)
-    return refit_fault(load_model(refitted, cache), load_model(held_out, cache), training, test, run.config.weight)
+    return refit_fault(load_model(refitted, cache), load_export(held_out, cache), training, test, run.config.weight)
 
 
 def _fitted_again(run: Run, held_out: Fitted, work: Work) -> Fitted:

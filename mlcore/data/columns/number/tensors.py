@@ -84,7 +84,8 @@ def standardised(groups: Tensors) -> dict[str, tf.Tensor]:
 
     wide = tf.cast(tf.concat(list(groups.values()), axis=-1), tf.float64)
     rows = tf.reshape(wide, [-1, wide.shape[-1]])
-    mean, variance = (_or_zero(analyser(rows, reduce_instance_dims=False)) for analyser in (tft.mean, tft.var))
+    # `tft.mean` and `tft.var` each run this analyser, and drop half of its result.
+    mean, variance = map(_or_zero, tft.analyzers._mean_and_var(rows, reduce_instance_dims=False))
     # Below float32's resolution, a spread is rounding.
     scale = tf.where(tf.sqrt(variance) > 1e-8 * tf.abs(mean), tf.sqrt(variance), tf.zeros_like(variance))
     scores = tf.clip_by_value(_or_zero((wide - mean) / scale), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
