@@ -1,5 +1,6 @@
 """Hashes of cells and rows, computed a column at a time. Snapshots and the gate store them, so they never change."""
 
+import functools
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -12,10 +13,13 @@ from mlcore.data.columns.cells import as_text, is_binary, is_list, is_moment, is
 
 def row_hashes(columns: Iterable[pa.Array | pa.ChunkedArray]) -> np.ndarray:
     """One uint64 for each row."""
-    rows = np.zeros(1, np.uint64)
-    for column in columns:
-        rows = mixed(rows + cell_hashes(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column))
-    return rows
+    arrays = (column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns)
+    return combined(map(cell_hashes, arrays))
+
+
+def combined(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """The hash of each row, from those of its cells."""
+    return functools.reduce(lambda rows, cells: mixed(rows + cells), columns, np.zeros(1, np.uint64))
 
 
 def cell_hashes(values: pa.Array) -> np.ndarray:

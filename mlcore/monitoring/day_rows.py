@@ -11,7 +11,7 @@ from mlcore.data.events.needs import Span, as_found_today, key_columns
 from mlcore.data.events.rows import EventRows, Look
 from mlcore.data.events.versions import require_buildable
 from mlcore.data.hashing import row_hashes
-from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.partitions import read_partitions
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import Profile, ProfileSettings
 from mlcore.data.ingest.split_rules import on_days
@@ -116,12 +116,10 @@ class DayReader:
             rows = EventRows.of_days(config, Span(day, day), Look(code, refresh=False))
             stored = rows.build([day], keeps_unlabelled=keeps_unlabelled, more=more).partitions
         else:
-            first, parsing, profiling = self._first_read(day), parse_settings(config, code), ProfileSettings.of(config)
-            parsing = parsing.model_copy(update={"columns": [*parsing.columns, *more]})
-            before = Span(first, day).days[:-1] or [self._version.date]
+            days, parsing = Span(self._first_read(day), day), parse_settings(config, code, more)
+            before = days.days[:-1] or [self._version.date]
             found = (current_partition(config, "data", each, looking=True) for each in before if partition.date)
-            keyed = by_key([*filter(None, found), partition], parsing, profiling)
-            stored = stored_partitions(self.run.workspace, keyed, parsing, profiling, config.beam.args, day, first)
+            stored = read_partitions(self.run.workspace, config, [*filter(None, found), partition], parsing, days)
         for own in (each.reading for each in stored[-1:]):
             if absent := [name for name in own.absent if name not in config.label and name == name_in_file(name)]:
                 raise AbsentColumns(absent)

@@ -18,15 +18,13 @@ def labelled_days(config: Pipeline, parsed: ParsedPartition) -> set[dt.date]:
     """A forecast keeps rows without a label. Those that were filled in ahead do not show that the feed is alive."""
     if not config.has_windows:
         return set(parsed.days)
-    import pyarrow.parquet as pq
-
     from mlcore.data.columns.declared import DAY
+    from mlcore.data.ingest.pieces import read_shards
 
     stored: set[dt.date] = set()
     labelled: set[dt.date] = set()
     for shard in parsed.shards:
-        with (Workspace.of(config).home / shard.path).open() as stream:
-            table = pq.ParquetFile(stream).read([DAY, *config.label])
+        table = read_shards([Workspace.of(config).home / shard.path], [DAY, *config.label])
         stored.update(table[DAY].unique().to_pylist())
         for name in config.label:
             labelled.update(table[DAY].filter(table[name].is_valid()).unique().to_pylist())

@@ -13,7 +13,7 @@ from mlcore.config.validation import Validation
 from mlcore.data.columns.declared import Column, columns_of
 from mlcore.data.events.needs import was_built_otherwise
 from mlcore.data.ingest.profiles import Profile
-from mlcore.data.ingest.stored import BAD_ROWS, StoredPartition
+from mlcore.data.ingest.stored import StoredPartition
 from mlcore.data.sources.partitions import current_partition, has_arrived
 from mlcore.errors import ConfigError, DataError
 from mlcore.records.data import Partition, Role
@@ -101,29 +101,12 @@ def _verdict(
 
 def _unusable(partition: StoredPartition, data: Data) -> list[Anomaly]:
     """What makes the partition unfit whatever other days look like. None of this can be accepted."""
-    reading, parsed = partition.reading, partition.reading.parsed
-    where = partition.source.files[0].url if partition.source.files else partition.name
-    if len(partition.source.files) > 1:
-        where += f" and the {len(partition.source.files) - 1} other files"
-    if reading.failure:
-        return [Anomaly(check="read", message=reading.failure)]
-    if reading.absent:
-        cure = "Restore it, or remove it from the pipeline file."
-        return [
-            Anomaly(check="read", column=name, message=f"The column {name!r} is absent from {where}. {cure}")
-            for name in reading.absent
-        ]
-    if parsed.bad_rows > data.max_bad_rows:
-        message = (
-            f"{parsed.bad_rows:,} of its rows cannot be read, and `data.max_bad_rows` allows {data.max_bad_rows:,}: "
-            f"{'; '.join(row.rstrip('.') for row in reading.first_bad)}. All are in {partition.files / BAD_ROWS}."
-        )
-        return [Anomaly(check="read", message=message, found=parsed.bad_rows)]
-    if not parsed.rows:
-        labels = f" with a label ({parsed.dropped:,} have none)" if parsed.dropped else ""
-        chosen = " among those that `data.where` keeps" if data.where else ""
-        return [Anomaly(check="read", message=f"There are no rows{labels} in {where}{chosen}.")]
-    return []
+    faults, parsed = partition.faults(data.max_bad_rows), partition.reading.parsed
+    if faults or parsed.rows:
+        return faults
+    labels = f" with a label ({parsed.dropped:,} have none)" if parsed.dropped else ""
+    chosen = " among those that `data.where` keeps" if data.where else ""
+    return [Anomaly(check="read", message=f"There are no rows{labels} in {partition.origin}{chosen}.")]
 
 
 def good_days_before(

@@ -6,20 +6,20 @@ import logging
 import math
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from mlcore.config import Pipeline
 from mlcore.config.events import start_of
 from mlcore.config.history import OWN_ROWS
 from mlcore.data.events import index, passes
-from mlcore.data.events.index import IndexedShard, KeyRange, on_beam, paths_in
+from mlcore.data.events.index import IndexedShard, KeyRange, obtain_all, on_beam, paths_in
 from mlcore.data.events.logs import Log, title_of
 from mlcore.data.events.needs import DAY, REVISION, KeyedLog, Span, days_read, definition_of, groupings_of
 from mlcore.data.events.passes import DayTask, KeyTask
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import ProfileSettings
-from mlcore.errors import DataError, MlcoreError
+from mlcore.errors import DataError
 from mlcore.records.data import ParsedPartition
 from mlcore.storage.fingerprints import fingerprint, library_line
 from mlcore.storage.outputs import Output
@@ -47,23 +47,22 @@ class RowBuilder:
         """A partition for each of these days that has rows."""
         outputs = self._workspace.outputs("partition", ParsedPartition)
         keys = {day: self._key(day) for day in days if self._has_rows(day)}
-        found = {day: outputs.find(key) for day, key in keys.items()}
-        if new := {day: keys[day] for day in keys if found[day] is None}:
+        found = {key: output for key in keys.values() if (output := outputs.find(key))}
+        if new := [day for day, key in keys.items() if key not in found]:
             log.info("events: building the rows of %d of %d days", len(new), len(keys))
             # It lies among the outputs, so that retention removes what a killed run has left.
             work = outputs.attempt(f"work-{uuid.uuid4().hex}")
+            assemble = functools.partial(passes.assemble, self.config, self.profiling, self.keeps_unlabelled)
             try:
-                self._build(new, self._workspace.home.relative(work))
+                tasks = {keys[task.day]: task for task in self._measured(new, self._workspace.home.relative(work))}
+                found |= obtain_all(self.config, outputs, assemble, tasks)
             finally:
                 work.parent.delete()
-        built = {day: output for day, key in keys.items() if (output := found[day] or outputs.find(key))}
-        if lost := keys.keys() - built.keys():
-            raise MlcoreError(f"No worker wrote the rows of {min(lost)}. Check that Beam's workers can reach `root`.")
-        return built
+        return {day: found[key] for day, key in keys.items()}
 
-    def _build(self, keys: dict[dt.date, str], work: str) -> None:
-        config, days = self.config, list(keys)
-        times = functools.reduce(Span.joined, map(self._times, days))
+    def _measured(self, days: list[dt.date], work: str) -> Iterator[DayTask]:
+        """Has the new columns of these days' rows computed, in the folder `work`."""
+        config, times = self.config, functools.reduce(Span.joined, map(self._times, days))
         if config.data.each:
             shards = self._entities(days, work)
         else:
@@ -77,14 +76,10 @@ class RowBuilder:
             self._check_keys(grouping, shards, times, *map(sum, zip(*own, strict=True)))
 
         numbers = {shard.name: number for number, shard in enumerate(shards)}
-        dropped = {each.date: each.dropped for each in self.given}
-        day_tasks = []
-        for day, key in keys.items():
+        dropped, measured = {each.date: each.dropped for each in self.given}, [task.output for task in tasks]
+        for day in days:
             paths = {numbers[each.name]: each.path for each in _of_day(shards, day)}
-            day_tasks.append(DayTask(day, key, paths, self._times(day), dropped.get(day, 0)))
-        measured = [task.output for task in tasks]
-        assemble = functools.partial(passes.assemble, config, self.profiling, measured, self.keeps_unlabelled)
-        on_beam(config, assemble, day_tasks)
+            yield DayTask(day, paths, measured, self._times(day), dropped.get(day, 0))
 
     def _entities(self, days: list[dt.date], work: str) -> list[IndexedShard]:
         assert self.config.data.each
@@ -93,7 +88,7 @@ class RowBuilder:
         return [shard for shards in listed for shard in shards]
 
     def _divided(self, grouping: KeyedLog, times: Span, rows: int, work: str) -> list[KeyTask]:
-        events, days = self.logs[grouping.log], self._days_read(times)[grouping.log]
+        events, days = self.logs[grouping.log], days_read(self.config, times, labelled=True)[grouping.log]
         paths = paths_in(events.shards, grouping.by, days)
         parts = KeyRange.parts(math.ceil((events.events_in(days) + rows + 1) / TASK_EVENTS))
         return [
@@ -103,7 +98,7 @@ class RowBuilder:
 
     def _key(self, day: dt.date) -> str:
         config, times = self.config, self._times(day)
-        read, outcome = self._days_read(times), config.outcome
+        read, outcome = days_read(self.config, times, labelled=True), config.outcome
         return fingerprint(
             (REVISION, library_line(), day, times, self.profiling, self.keeps_unlabelled),
             definition_of(config),
@@ -132,15 +127,13 @@ class RowBuilder:
             )
         return Span(min([day, *near]), max([day, *near]))
 
-    def _days_read(self, times: Span) -> dict[str, Span]:
-        return days_read(self.config, times, labelled=True)
-
     def _check_keys(self, grouping: KeyedLog, shards: list[IndexedShard], times: Span, *totals: int) -> None:
         """Few rows may have events, and few events may be of these rows, but not both."""
         rows, rows_found, events, events_found = totals
         source = self.logs[grouping.log]
         # The events that fall to these rows' days, of all the days that their windows span.
-        due = events * len(times.days) / max(len(self._days_read(times)[grouping.log].days), len(times.days))
+        spanned = days_read(self.config, times, labelled=True)[grouping.log].days
+        due = events * len(times.days) / max(len(spanned), len(times.days))
         is_own = grouping.log in (OWN_ROWS, self.config.data.each and self.config.data.each.events)
         are_few = rows_found < _FEW_ROWS * rows and events_found < _FEW_EVENTS * due
         if is_own or not are_few or min(rows, due) < _ENOUGH_EVENTS:
@@ -153,7 +146,7 @@ class RowBuilder:
         )
 
     def _some_keys(self, path: str, by: tuple[str, ...]) -> str:
-        rows = read_shards([(self._workspace.home / path).url]).select(list(by)).drop_null().slice(0, 3).to_pylist()
+        rows = read_shards([self._workspace.home / path], list(by)).drop_null().slice(0, 3).to_pylist()
         return ", ".join(repr("/".join(row.values())[:40]) for row in rows)
 
     @functools.cached_property

@@ -1,7 +1,6 @@
 """What a history, an outcome and an active entity are. Training, the gate, the monitor and predictions all ask here."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from mlcore.config import Pipeline
 from mlcore.config.durations import Duration
 from mlcore.config.events import Outcome, is_of_label, label_lag_days
-from mlcore.config.history import History
 from mlcore.data.columns.timestamp.clock import day_starts, local_days, moved
 from mlcore.data.events.index import BLANK
 from mlcore.data.events.needs import DAY, KeyedLog, Span
@@ -49,10 +47,19 @@ class Measures:
             return times, self.timeline.position(numbers, times)
 
         for name, history in config.histories.items():
-            if KeyedLog.of(history) == self.grouping:
-                found, too_early = self._history(name, history, numbers, edge)
-                columns |= found
-                columns[TOO_EARLY][too_early] = 1
+            if KeyedLog.of(history) != self.grouping:
+                continue
+            cutoffs, stop = edge(history.delay, None)
+            ends = cutoffs
+            if is_of_label(config, history):
+                ends = np.minimum(cutoffs, self._unknown_from(cutoffs))
+                stop = self.timeline.position(numbers, ends)
+            too_early = ends > self._edges[1]
+            columns[TOO_EARLY][too_early] = 1
+            for column, (take, over) in history.columns(name).items():
+                slices = Slices(np.minimum(edge(history.delay, over)[1], stop), stop)
+                columns[column] = self.timeline.summary(take, history.of, slices, cutoffs)
+                columns[column][too_early] = np.nan
         return columns
 
     def active_keys(self, start: int) -> np.ndarray:
@@ -61,25 +68,6 @@ class Measures:
         numbers, end = np.arange(len(self.timeline.keys)), np.array([start])
         first = self.timeline.position(numbers, self._back(end, self.config.data.each.active))
         return np.asarray(first < self.timeline.position(numbers, end))
-
-    def _history(
-        self,
-        name: str,
-        history: History,
-        numbers: np.ndarray,
-        edge: Callable[[Duration | None, Duration | None], tuple[np.ndarray, np.ndarray]],
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        cutoffs, stop = edge(history.delay, None)
-        ends = cutoffs
-        if is_of_label(self.config, history):
-            ends = np.minimum(cutoffs, self._unknown_from(cutoffs))
-            stop = self.timeline.position(numbers, ends)
-        too_early, columns = ends > self._edges[1], {}
-        for column, (take, over) in history.columns(name).items():
-            slices = Slices(np.minimum(edge(history.delay, over)[1], stop), stop)
-            columns[column] = self.timeline.summary(take, history.of, slices, cutoffs)
-            columns[column][too_early] = np.nan
-        return columns, too_early
 
     def _outcomes(self, outcome: Outcome, numbers: np.ndarray, moments: np.ndarray) -> np.ndarray:
         # A row with a time of its own is often an event too, and must not be its own outcome.

@@ -3,7 +3,7 @@
 import datetime as dt
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,13 +20,14 @@ from mlcore.data.columns.declared import MOMENT
 from mlcore.data.columns.timestamp.clock import local_days
 from mlcore.data.events.needs import REVISION, KeyedLog, Span, groupings_of
 from mlcore.data.events.windows import SortedEvents
-from mlcore.data.hashing import mixed
+from mlcore.data.hashing import combined, mixed
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.wild_labels import obviously_wild
 from mlcore.records.base import Record
 from mlcore.records.data import ParsedPartition
 from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint
+from mlcore.storage.outputs import Output, Outputs, R
 from mlcore.storage.workspace import Workspace
 from mlcore.tasks.binary import is_positive
 
@@ -115,22 +116,33 @@ def indexed(
 ) -> list[IndexedShard]:
     """The partitions' shards. Each is indexed once, on Beam."""
     workspace, seen, shards = Workspace.of(config), Counter[str](), []
-    outputs, readings = workspace.outputs("index", Index), [fingerprint(REVISION, each) for each in settings]
+    readings = [(fingerprint(REVISION, each), each) for each in settings]
     for parsed in partitions:
         for shard in parsed.shards:
             # Two shards of one file may hold the same rows, and both count.
             seen[name := shard.key or parsed.key] += 1
             shards.append((f"{name}-{seen[name]}", shard.path, parsed.date))
     # By path, since an index names its rows by their place in the file.
-    keys = {path: [fingerprint(path, reading) for reading in readings] for _, path, _ in shards}
-    found = {key: output.value for each in keys.values() for key in each if (output := outputs.find(key))}
-    new = [(path, each) for path, each in keys.items() if not found.keys() >= set(each)]
-    for made in on_beam(config, functools.partial(_index, workspace, settings), new):
-        found |= made
+    work = {fingerprint(path, reading): (path, each) for _, path, _ in shards for reading, each in readings}
+    found = obtain_all(config, workspace.outputs("index", Index), functools.partial(_index, workspace.home), work)
     return [
-        IndexedShard(name, path, date, {each.by: found[key] for each, key in zip(settings, keys[path], strict=True)})
+        IndexedShard(name, path, date, {each.by: found[fingerprint(path, reading)].value for reading, each in readings})
         for name, path, date in shards
     ]
+
+
+def obtain_all(
+    config: Pipeline, outputs: Outputs[R], make: Callable[[Any, Location], R], work: Mapping[str, Any]
+) -> dict[str, Output[R]]:
+    """The output of each key. Where there is none, a worker calls `make` with the key's item and a folder."""
+    found = {key: output for key in work if (output := outputs.find(key))}
+    new = [(key, item) for key, item in work.items() if key not in found]
+    found |= {each.key: each for each in on_beam(config, functools.partial(_obtain, outputs, make), new)}
+    return {key: found[key] for key in work}
+
+
+def _obtain(outputs: Outputs[R], make: Callable[[Any, Location], R], task: tuple[str, Any]) -> Output[R]:
+    return outputs.obtain(task[0], functools.partial(make, task[1]))
 
 
 def on_beam(config: Pipeline, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -140,11 +152,11 @@ def on_beam(config: Pipeline, function: Callable[[Any], Any], items: Sequence[An
     return run_each(function, items, config.beam.args, Workspace.of(config).outputs("index", Index).folder)
 
 
-def _index(workspace: Workspace, settings: list[IndexSettings], shard: tuple[str, list[str]]) -> dict[str, Index]:
-    path, keys = shard
-    table, outputs = read_shards([(workspace.home / path).url]), workspace.outputs("index", Index)
-    writers = (functools.partial(write_index, table, each, workspace.home) for each in settings)
-    return {key: outputs.obtain(key, write).value for key, write in zip(keys, writers, strict=True)}
+def _index(home: Location, task: tuple[str, IndexSettings], folder: Location) -> Index:
+    path, settings = task
+    return write_index(
+        read_shards([home / path], list({MOMENT, *settings.by, *settings.values})), settings, home, folder
+    )
 
 
 def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder: Location) -> Index:
@@ -164,9 +176,7 @@ def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": [KEY]}
         pq.write_table(in_order, local / "index.parquet", _GROUP_ROWS, version="2.6", **plain)
 
-    hashes = keys
-    for column in (times, *values.values()):
-        hashes = mixed(hashes + column.view(np.uint64))
+    hashes = combined(column.view(np.uint64) for column in (keys, times, *values.values()))
     sums = np.add.reduceat(np.where(keys == BLANK, np.uint64(0), hashes)[by_day], starts)
     dates = numbers.astype("datetime64[D]").tolist()
     return Index(
@@ -178,11 +188,9 @@ def write_index(table: pa.Table, settings: IndexSettings, home: Location, folder
 
 def keys_of(table: pa.Table, by: Sequence[str]) -> np.ndarray:
     """Hashes of 64 bits. The chance that any two of a million keys share one is 1 in 37 million."""
-    keys, is_blank = np.zeros(table.num_rows, np.uint64), np.zeros(table.num_rows, bool)
-    for column in (table[name].combine_chunks() for name in by):
-        keys = mixed(keys + _text_hashes(column))
-        is_blank |= mask(column.is_null())
-    return np.where(is_blank, np.uint64(BLANK), keys)
+    columns = [table[name].combine_chunks() for name in by]
+    is_blank = np.any([mask(column.is_null()) for column in columns], axis=0)
+    return np.where(is_blank, np.uint64(BLANK), combined(map(_text_hashes, columns)))
 
 
 def _text_hashes(text: pa.Array) -> np.ndarray:

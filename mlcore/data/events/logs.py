@@ -13,8 +13,7 @@ from mlcore.config.history import OWN_ROWS
 from mlcore.data.events.index import IndexedShard, indexed, settings_for_log
 from mlcore.data.events.needs import DAY, Span, config_of, errors_of, in_words_of, role_of, settings_of
 from mlcore.data.events.reading import Code, with_moments
-from mlcore.data.ingest.partitions import by_key, stored_partitions
-from mlcore.data.ingest.profiles import ProfileSettings
+from mlcore.data.ingest.partitions import read_partitions
 from mlcore.data.ingest.stored import StoredPartition
 from mlcore.data.readers.settings import parse_settings
 from mlcore.errors import DataError, MissingDataError
@@ -63,13 +62,10 @@ def read_log(
     """The partitions, parsed and profiled. Each is read once."""
     view = config_of(config, name)
     parsing = with_moments(parse_settings(view, code), view).model_copy(update={"keeps_unlabelled": True})
-    profiling = ProfileSettings.of(view)
     # To the readers, the log is the data of `view`.
-    keyed = by_key([each.model_copy(update={"role": "data"}) for each in partitions], parsing, profiling)
+    as_data = [each.model_copy(update={"role": "data"}) for each in partitions]
     with errors_of(name):
-        stored = stored_partitions(
-            Workspace.of(config), keyed, parsing, profiling, config.beam.args, needed.last, needed.first - DAY
-        )
+        stored = read_partitions(Workspace.of(config), view, as_data, parsing, Span(needed.first - DAY, needed.last))
     return [replace(each, source=each.source.model_copy(update={"role": role_of(name)})) for each in stored]
 
 
@@ -86,11 +82,12 @@ def open_log(
     settings, stored = settings_of(config, name), []
     for each in read_log(config, name, partitions, needed, code):
         day = each.source.date
-        if (fault := unreadable(each, settings.max_bad_rows)) is None:
+        if not (faults := each.faults(settings.max_bad_rows)):
             stored.append(each)
         elif date or day is None or day <= needed.last:
             which = f" for {day}" if day else ""
-            raise DataError(in_words_of(name, f"The events of {title_of(name)}{which} cannot be read. {fault}"))
+            fault = in_words_of(name, faults[0].message)
+            raise DataError(f"The events of {title_of(name)}{which} cannot be read. {fault}")
     shards = indexed(config, [each.reading.parsed for each in stored], settings_for_log(config, name))
 
     folders, counts = _events_by_day(stored, shards)
@@ -146,15 +143,6 @@ def _require_no_copies(
                 f"In {title_of(name)}, the files of {earlier} and of {folder} both hold the events of {day}, which "
                 "would count twice. Remove the repeats, or name one file that holds each event once."
             )
-
-
-def unreadable(partition: StoredPartition, max_bad_rows: int) -> str | None:
-    reading = partition.reading
-    if reading.absent:
-        return f"{partition.source.files[0].url} has no column {reading.absent[0]!r}. Correct the files or the name."
-    if reading.parsed.bad_rows > max_bad_rows:
-        return f"{reading.first_bad[0]} There are more such rows than `data.max_bad_rows` allows."
-    return reading.failure
 
 
 def _missing(name: str, days: list[dt.date]) -> MissingDataError:

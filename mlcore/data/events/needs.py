@@ -26,7 +26,7 @@ from mlcore.errors import MlcoreError
 from mlcore.records.data import Partition, SourceFile
 from mlcore.storage.fingerprints import fingerprint
 
-REVISION = 1
+REVISION = 2
 """Raise it when the same events and settings come to give other rows."""
 DAY = dt.timedelta(days=1)
 _ROLE = "events_"

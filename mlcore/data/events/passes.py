@@ -2,13 +2,12 @@
 
 import datetime as dt
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from mlcore.config import Pipeline
 from mlcore.config.events import DATE
@@ -19,10 +18,10 @@ from mlcore.data.events import index
 from mlcore.data.events.definitions import TOO_EARLY, Measures
 from mlcore.data.events.index import KEY, PLACE, TEXT, TIME, VALUE, KeyRange, read_events, read_index, timeline_of
 from mlcore.data.events.needs import KeyedLog, Span, groupings_of
-from mlcore.data.ingest.pieces import read_shards
+from mlcore.data.ingest.pieces import read_shards, write_shard
 from mlcore.data.ingest.profiles import ProfileSettings
-from mlcore.data.ingest.stored import READING, STATISTICS, Reading
-from mlcore.records.data import ParsedPartition, Shard
+from mlcore.data.readers.batches import Batch
+from mlcore.records.data import ParsedPartition
 from mlcore.storage import Location
 from mlcore.storage.workspace import Workspace
 
@@ -43,9 +42,10 @@ class KeyTask:
 @dataclass(frozen=True)
 class DayTask:
     day: dt.date
-    key: str
     shards: dict[int, str]
     """Those with rows of the day, by their number among all that were measured."""
+    measured: list[str]
+    """The files with the new columns."""
     times: Span
     """The days on which a row's own time may lie."""
     dropped: int = 0
@@ -71,7 +71,7 @@ def list_entities(config: Pipeline, days: list[dt.date], task: KeyTask) -> list[
                 each.by: index.write_index(table, each, home, folder / str(number))
                 for number, each in enumerate(index.settings_for_rows(config))
             }
-            path = _write(table, home, folder, "rows.parquet")
+            path = write_shard(table, home, folder / "rows.parquet").path
             shards.append(index.IndexedShard(path, path, day, indexes))
     return shards
 
@@ -104,59 +104,28 @@ def measure(config: Pipeline, rows: dict[tuple[str, ...], list[str]], task: KeyT
 
 
 def assemble(
-    config: Pipeline, profiling: ProfileSettings, measured: list[str], keeps_unlabelled: bool, task: DayTask
-) -> None:
-    """Commits the day's rows with their new columns."""
-    workspace = Workspace.of(config)
-    tables = (
-        (table, 0) if keeps_unlabelled or usable.all() else (table.filter(pa.array(usable)), int((~usable).sum()))
-        for table, usable in _completed(config, workspace.home, measured, task)
-    )
-    store_day(workspace, task.key, task.day, profiling, tables, task.dropped)
+    config: Pipeline, profiling: ProfileSettings, keeps_unlabelled: bool, task: DayTask, folder: Location
+) -> ParsedPartition:
+    """Writes the day's rows with their new columns."""
+    from mlcore.data.ingest.parsing import write_day
+
+    def batches() -> Iterator[Batch]:
+        yield Batch(pa.table({}), task.dropped)
+        for table, usable in _completed(config, Workspace.of(config).home, task):
+            kept = table if keeps_unlabelled or usable.all() else table.filter(pa.array(usable))
+            yield Batch(kept, table.num_rows - kept.num_rows)
+
+    return write_day(Workspace.of(config), profiling, task.day, batches(), folder)
 
 
-def store_day(
-    workspace: Workspace,
-    key: str,
-    day: dt.date,
-    profiling: ProfileSettings,
-    tables: Iterable[tuple[pa.Table, int]],
-    dropped: int = 0,
-) -> None:
-    """As a partition like any that was read from files. Each table comes with the number of rows dropped from it."""
-    from mlcore.data.ingest.statistics import Profiler
-
-    def write(folder: Location) -> ParsedPartition:
-        profiler, shards, unlabelled = Profiler(profiling), list[Shard](), dropped
-        for table, left_out in tables:
-            unlabelled += left_out
-            if table.num_rows:
-                path = _write(table, workspace.home, folder, f"rows-{len(shards):05}.parquet")
-                shards.append(Shard(path=path, rows=table.num_rows))
-                profiler.add(table)
-        profile, statistics = profiler.finish(unlabelled)
-        rows = sum(shard.rows for shard in shards)
-        days = {day: rows} if rows else {}
-        parsed = ParsedPartition(
-            key=key, date=day, role="data", shards=shards, rows=rows, dropped=unlabelled, days=days
-        )
-        (folder / STATISTICS).write_bytes(statistics.SerializeToString())
-        Reading(parsed=parsed, profile=profile).write(folder / READING)
-        return parsed
-
-    workspace.outputs("partition", ParsedPartition).obtain(key, write)
-
-
-def _completed(
-    config: Pipeline, home: Location, measured: list[str], task: DayTask
-) -> Iterator[tuple[pa.Table, np.ndarray]]:
+def _completed(config: Pipeline, home: Location, task: DayTask) -> Iterator[tuple[pa.Table, np.ndarray]]:
     """The day's rows of each shard with all their columns, and which of them have a whole history and a label."""
     for number, path in task.shards.items():
-        table = read_shards([(home / path).url])
+        table = read_shards([home / path])
         added: dict[str, np.ndarray] = {}
         days = local_days(index.moments_of(table), config.schedule.timezone).astype("datetime64[D]")
         usable = (np.datetime64(task.times.first) <= days) & (days <= np.datetime64(task.times.last))
-        for batch in map(functools.partial(_batch, home, number), measured):
+        for batch in map(functools.partial(_batch, home, number), task.measured):
             places = batch[PLACE].to_numpy()
             usable[places] &= batch[TOO_EARLY].to_numpy() == 0
             for name in (name for name in batch.schema.names if name not in (PLACE, TOO_EARLY)):
@@ -175,9 +144,3 @@ def _completed(
 def _batch(home: Location, number: int, path: str) -> pa.RecordBatch:
     with (home / path).open() as stream:
         return pa.ipc.open_file(stream).get_batch(number)
-
-
-def _write(table: pa.Table, home: Location, folder: Location, name: str) -> str:
-    with folder.staged() as local:
-        pq.write_table(table, local / name, write_statistics=False)
-    return home.relative(folder / name)

@@ -14,13 +14,13 @@ Code = Mapping[str, UserCode]
 
 def parsing_of_rows(config: Pipeline, code: Code, more: Sequence[Column] = ()) -> ParseSettings:
     """The rows as the files have them: without the columns that events give, and with the keys and `more`."""
-    parsing = parse_settings(config, code)
+    parsing = parse_settings(config, code, more)
     if not config.uses_events:
         return parsing
     made = {name for name, each in config.features.items() if isinstance(each, HistoryColumn)}
     made |= set(config.label if config.outcome else [])
     columns = {name: Column(name=name, type="category", role="other") for name in key_columns(config)}
-    columns |= {each.name: each for each in (*parsing.columns, *more) if each.name not in made}
+    columns |= {each.name: each for each in parsing.columns if each.name not in made}
     return with_moments(parsing, config).model_copy(update={"columns": list(columns.values())})
 
 

@@ -11,7 +11,7 @@ from mlcore.config.history import OWN_ROWS
 from mlcore.data.columns.declared import Column
 from mlcore.data.events.building import RowBuilder
 from mlcore.data.events.index import indexed, settings_for_log
-from mlcore.data.events.logs import Log, open_log, unreadable
+from mlcore.data.events.logs import Log, open_log
 from mlcore.data.events.needs import (
     DAY,
     Span,
@@ -24,7 +24,7 @@ from mlcore.data.events.needs import (
     window_of,
 )
 from mlcore.data.events.reading import Code, parsing_of_rows
-from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.partitions import read_partitions
 from mlcore.data.ingest.profiles import Profile, ProfileSettings
 from mlcore.data.ingest.stored import BAD_ROWS, StoredPartition
 from mlcore.data.sources.partitions import partitions_between
@@ -111,12 +111,15 @@ class EventRows:
     ) -> "BuiltRows":
         """`more` are further columns of the files, which the pipeline itself does not read."""
         config = self.config
-        given = self._given(keeps_unlabelled, more) if self.sources else []
+        parsing = parsing_of_rows(config, self.code, more).model_copy(update={"keeps_unlabelled": keeps_unlabelled})
+        given = read_partitions(Workspace.of(config), config, self.sources, parsing, self.days) if self.sources else []
         if not config.uses_events:
             return BuiltRows(given)
         good, broken = list[StoredPartition](), list[StoredPartition]()
         for each in given:
-            (good if each.reading.parsed.rows and not _fault(each, config, keeps_unlabelled) else broken).append(each)
+            # Rows that have no label yet may lack its column.
+            faults = each.faults(config.data.max_bad_rows, config.label if keeps_unlabelled else ())
+            (good if each.reading.parsed.rows and not faults else broken).append(each)
         logs = with_own_rows(config, self.logs, self.days)
         builder = RowBuilder(
             config, logs, [each.reading.parsed for each in good], ProfileSettings.of(config), keeps_unlabelled
@@ -141,15 +144,6 @@ class EventRows:
         ]
         return BuiltRows(in_order, [each.reading.parsed for each in (*parts, *broken)], notes, max(days, default=None))
 
-    def _given(self, keeps_unlabelled: bool, more: Sequence[Column]) -> list[StoredPartition]:
-        config, profiling = self.config, ProfileSettings.of(self.config)
-        parsing = parsing_of_rows(config, self.code, more).model_copy(update={"keeps_unlabelled": keeps_unlabelled})
-        if config.uses_events:
-            # The day is profiled once it is whole. Here one column is enough to count the rows.
-            profiling = profiling.model_copy(update={"columns": parsing.columns[:1]})
-        keyed = by_key(list(self.sources), parsing, profiling)
-        return stored_partitions(Workspace.of(config), keyed, parsing, profiling, config.beam.args, *self.days[::-1])
-
 
 @dataclass(frozen=True)
 class BuiltRows:
@@ -167,17 +161,17 @@ class BuiltRows:
         return self.due and self.partitions[-1].source.date
 
 
-def rows_on(config: Pipeline, day: dt.date, look: Look, *, keeps_unlabelled: bool = True) -> BuiltRows:
+def rows_on(config: Pipeline, day: dt.date, look: Look) -> BuiltRows:
     """One partition: the day's rows as the model gets them, with their profile, and labelled where the label is known.
 
     A pipeline without events gives the partition that holds the day, which in one file may hold others too.
     """
     if not config.has_days:
         raise ConfigError("The data does not come by day. Put `{date}` in `data.path`, or set `data.time_column`.")
-    built = EventRows.of_days(config, Span(day, day), look).build([day], keeps_unlabelled=keeps_unlabelled)
+    built = EventRows.of_days(config, Span(day, day), look).build([day], keeps_unlabelled=True)
     for each in built.partitions:
-        if fault := _fault(each, config, keeps_unlabelled):
-            raise DataError(fault)
+        if faults := each.faults(config.data.max_bad_rows, config.label):
+            raise DataError(f"The rows of {day} cannot be read. {faults[0].message}")
     if not any(day in each.reading.parsed.days or each.reading.parsed.dropped for each in built.partitions):
         each_day = config.data.each
         why = f": no key has an event in the {each_day.active} before it" if each_day else ""
@@ -200,10 +194,3 @@ def with_own_rows(config: Pipeline, logs: Mapping[str, Log], days: Span) -> Mapp
     built = RowBuilder(earlier, logs, given, profiling, keeps_unlabelled=True).build(needed.days)
     shards = indexed(config, [each.value for each in built.values()], settings_for_log(config, OWN_ROWS, is_built=True))
     return {**logs, OWN_ROWS: replace(own, shards=shards)}
-
-
-def _fault(partition: StoredPartition, config: Pipeline, keeps_unlabelled: bool) -> str | None:
-    """Rows that have no label yet may lack its column."""
-    absent = [name for name in partition.reading.absent if not (keeps_unlabelled and name in config.label)]
-    reading = partition.reading.model_copy(update={"absent": absent})
-    return unreadable(replace(partition, reading=reading), config.data.max_bad_rows)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from mlcore.config import Pipeline
 from mlcore.config.history import HistoryColumn
 from mlcore.data.columns.declared import Column, columns_of, name_in_file, prefix_of_version
+from mlcore.data.events.needs import Span
 from mlcore.data.events.rows import Look
 from mlcore.data.events.versions import rebuilt_test_days, with_histories_of
-from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.partitions import read_partitions
 from mlcore.data.ingest.pieces import Piece, may_hold
-from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.ingest.splits import Splits
 from mlcore.data.ingest.windows import Windows
 from mlcore.data.readers.settings import parse_settings
@@ -70,11 +70,9 @@ class ComparisonRows:
         spans = run.config.spans_partitions
         before = [each for each in self.splits.partitions if spans or may_hold(each, rule, "test")]
         sources = {(each.date, each.role): each for each in self.sources}
-        parsing, profiling = parse_settings(run.config, run.plan.code), ProfileSettings.of(run.config)
-        parsing = parsing.model_copy(update={"columns": [*parsing.columns, *self.columns]})
-        keyed = by_key([sources[each.date, each.role] for each in before], parsing, profiling)
-        since = rule.first_day or dt.date.min
-        stored = stored_partitions(run.workspace, keyed, parsing, profiling, run.config.beam.args, run.plan.date, since)
+        parsing = parse_settings(run.config, run.plan.code, self.columns)
+        files, days = [sources[each.date, each.role] for each in before], Span(rule.first_day or dt.date.min, run.date)
+        stored = read_partitions(run.workspace, run.config, files, parsing, days)
         for own, reading in zip(before, (each.reading for each in stored), strict=True):
             absent = [each.name for each in self.columns if each.name in reading.absent]
             if absent and may_hold(own, rule, "test"):

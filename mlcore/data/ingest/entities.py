@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlcore.data.columns.cells import is_moment, is_numeric
-from mlcore.data.hashing import cell_hashes, mixed
+from mlcore.data.hashing import cell_hashes, combined
 
 _BEYOND_CHANCE = 10
 """How many times as often as unrelated rows the relatives have to be equal."""
@@ -224,10 +224,7 @@ def _gaps(columns: Sequence[Values], first: np.ndarray, second: np.ndarray) -> n
 
 
 def _groups(columns: Sequence[Values]) -> np.ndarray:
-    groups = np.zeros(1, np.uint64)
-    for column in columns:
-        groups = mixed(groups + column.hashes)
-    return groups
+    return combined(column.hashes for column in columns)
 
 
 def _chance(columns: Sequence[Values]) -> np.ndarray:

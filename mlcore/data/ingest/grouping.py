@@ -12,7 +12,7 @@ from mlcore.data.columns.cells import as_text, simplified
 from mlcore.data.columns.declared import BUCKET, Column
 from mlcore.data.hashing import row_hashes
 from mlcore.data.ingest.entities import Values, find_copies, find_entities, group_sizes, is_common, names_entities
-from mlcore.data.ingest.pieces import read_shards
+from mlcore.data.ingest.pieces import read_shards, shuffled
 from mlcore.data.readers.names import flattened, name_key
 from mlcore.data.readers.reading import read_pieces
 from mlcore.data.readers.rows import FilePiece
@@ -87,8 +87,8 @@ def _sample_of_shards(home: Location, partitions: Sequence[ParsedPartition], lim
         return None
     shards = shards[:: max(-(-total // _ROWS_READ), -(-len(shards) // _SHARDS_READ))]
     share = limit / sum(shard.rows for shard in shards)
-    parts = [_shuffled(read_shards([(home / each.path).url]), round(share * each.rows)) for each in shards]
-    return _shuffled(pa.concat_tables(parts), limit)
+    parts = [shuffled(read_shards([home / each.path]), round(share * each.rows)) for each in shards]
+    return shuffled(pa.concat_tables(parts), limit)
 
 
 def _refuse_unread_key(config: Pipeline, files: Sequence[SourceFile], parsing: ParseSettings, limit: int) -> None:
@@ -99,7 +99,7 @@ def _refuse_unread_key(config: Pipeline, files: Sequence[SourceFile], parsing: P
     if not parts:
         return
     shared = [name for name in parts[0].column_names if all(name in part.column_names for part in parts)]
-    rows = _shuffled(pa.concat_tables(part.select(shared) for part in parts), limit)
+    rows = shuffled(pa.concat_tables(part.select(shared) for part in parts), limit)
     features, labels = _features_and_labels(config, columns, rows)
     for name in shared[len(columns) :]:
         if names_entities(Values.of(name, simplified(rows[name]), True), features, labels):
@@ -123,7 +123,3 @@ def _with_unread_columns(files: Sequence[SourceFile], settings: ParseSettings, l
         yield pa.table({each.name: batch.table[each.name] for each in settings.columns} | texts)
         if (limit := limit - batch.table.num_rows) <= 0:
             return
-
-
-def _shuffled(rows: pa.Table, limit: int) -> pa.Table:
-    return rows.take(np.random.default_rng(0).permutation(rows.num_rows)[:limit])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import BLOCK, BUCKET, DAY, GROUP, TARGET
@@ -14,7 +13,7 @@ from mlcore.data.hashing import row_hashes
 from mlcore.data.ingest.pieces import Piece, piece_rows, read_shards
 from mlcore.data.ingest.split_rules import in_split, on_days, regrouped
 from mlcore.records.data import ParsedPartition, SplitName, SplitRule
-from mlcore.storage import Location, locate
+from mlcore.storage import Location
 from mlcore.tasks import task_class
 
 
@@ -68,8 +67,7 @@ def lists_of(
 def _index_of(url: str, config: Pipeline, rule: SplitRule, role: str) -> pd.DataFrame:
     """Of one shard's rows within the window. Days are numbers, with NaN for none."""
     hashed = [BUCKET] if rule.kind == "hash" else []
-    with locate(url).open() as stream:
-        table = regrouped(pq.ParquetFile(stream).read([config.group, DAY, *hashed]), rule.grouping)
+    table = regrouped(read_shards([url], [str(config.group), DAY, *hashed]), rule.grouping)
     columns = {"position": np.arange(len(table)), DAY: table[DAY].cast(pa.int32()).to_numpy().astype(float)}
     # As many bits as a float64 holds, so that the group can be a part of the target.
     columns[GROUP] = (row_hashes([table[config.group]]) >> np.uint64(11)).astype(np.int64)

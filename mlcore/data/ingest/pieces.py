@@ -1,23 +1,25 @@
 """A split as pieces of examples, each of which any worker can read into memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import constrained_batches
 
 from mlcore.config import Pipeline
 from mlcore.config.features import COLUMN_TYPES
 from mlcore.data.columns.declared import TARGET, columns_of
 from mlcore.data.ingest.split_rules import day_range, in_split, regrouped
-from mlcore.records.data import ParsedPartition, SplitName, SplitRule
+from mlcore.records.data import ParsedPartition, Shard, SplitName, SplitRule
 from mlcore.storage import Location, locate
 from mlcore.tasks import task_class
 
 _PIECE_ROWS = 250_000
 _PIECE_CELLS = 8_000_000
+_SAMPLE_ROWS = 2000
 
 
 class Piece(Protocol):
@@ -51,16 +53,9 @@ def rows_of(
     config: Pipeline, home: Location, partitions: Sequence[ParsedPartition], rule: SplitRule, split: SplitName
 ) -> list[Piece]:
     """Shards are grouped, so that a year of small days costs no more than a few large ones."""
-    limit = piece_rows(config)
-    groups: list[list[str]] = []
-    rows = 0
-    for shard in (shard for each in partitions if may_hold(each, rule, split) for shard in each.shards):
-        if not groups or rows + shard.rows > limit:
-            groups.append([])
-            rows = 0
-        groups[-1].append((home / shard.path).url)
-        rows += shard.rows
-    return [Rows(group, split, rule, config) for group in groups]
+    shards = (shard for each in partitions if may_hold(each, rule, split) for shard in each.shards)
+    groups = constrained_batches(shards, max(piece_rows(config), 1), get_len=lambda shard: shard.rows, strict=False)
+    return [Rows([(home / shard.path).url for shard in group], split, rule, config) for group in groups]
 
 
 def piece_rows(config: Pipeline) -> int:
@@ -68,8 +63,32 @@ def piece_rows(config: Pipeline) -> int:
     return min(_PIECE_ROWS, _PIECE_CELLS // cells)
 
 
-def read_shards(urls: Sequence[str]) -> pa.Table:
-    return pa.concat_tables(pq.ParquetFile(pa.BufferReader(locate(url).read_bytes())).read() for url in urls)
+def read_shards(files: Iterable[Location | str], columns: list[str] | None = None) -> pa.Table:
+    tables = []
+    for file in map(locate, map(str, files)):
+        # From a bucket, a whole shard is one request, and a few columns are a few ranges.
+        with pa.BufferReader(file.read_bytes()) if columns is None else file.open() as stream:
+            table = pq.ParquetFile(stream).read(columns)
+        tables.append(table if columns is None else table.select(columns))
+    return pa.concat_tables(tables)
+
+
+def write_shard(table: pa.Table, home: Location, file: Location) -> Shard:
+    """Its rows are counted in the file, so that a caller can tell if some were lost."""
+    with file.parent.staged() as folder:
+        pq.write_table(table, folder / file.name, write_statistics=False)
+        return Shard(path=home.relative(file), rows=pq.read_metadata(folder / file.name).num_rows)
+
+
+def sample_rows(home: Location, partitions: Sequence[ParsedPartition], names: list[str]) -> pa.Table:
+    """A few thousand rows, from the first, a middle and the last shard, for the decisions that need no more."""
+    shards = [home / shard.path for each in partitions for shard in each.shards]
+    chosen = np.unique(np.linspace(0, len(shards) - 1, 3).astype(int))
+    return pa.concat_tables(shuffled(read_shards([shards[index]], names), _SAMPLE_ROWS) for index in chosen)
+
+
+def shuffled(rows: pa.Table, limit: int) -> pa.Table:
+    return rows.take(np.random.default_rng(0).permutation(rows.num_rows)[:limit])
 
 
 def as_lists(values: np.ndarray) -> pa.FixedSizeListArray:

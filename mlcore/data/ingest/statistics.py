@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from mlcore.data.columns import values_of
 from mlcore.data.columns.declared import Column
 from mlcore.data.hashing import cell_hashes, mixed
-from mlcore.data.ingest.correlations import correlations, paired_columns, rank_signal, value_signals
+from mlcore.data.ingest.correlations import correlations
 from mlcore.data.ingest.profiles import TOP_VALUES, ColumnProfile, Profile, ProfileSettings
 from mlcore.environment import heavy_imports
 from mlcore.tasks import task_class
@@ -96,7 +96,6 @@ class Profiler:
 
     def __init__(self, settings: ProfileSettings) -> None:
         self._settings = settings
-        self._paired = paired_columns(settings.columns)
         self._basic = _GENERATOR.create_accumulator()
         categories = (column.name for column in settings.columns if values_of(column.type).measure is None)
         self._values = {name: _ValueCounts(settings.listed_values) for name in categories}
@@ -158,24 +157,16 @@ class Profiler:
         size = min(rows, SAMPLE_ROWS)
         # Random, because every nth row would beat against data that is itself periodic.
         chosen = pa.array(np.random.default_rng(0).choice(rows, size, replace=False)) if size < rows else None
-        signals = []
+        sample = arrays if chosen is None else {name: array.take(chosen) for name, array in arrays.items()}
         for column in self._settings.columns:
-            sample = arrays[column.name] if chosen is None else arrays[column.name].take(chosen)
-            for aspect, measured in values_of(column.type).aspects.items():
-                if len(found := measured(sample).drop_null().to_numpy().astype(np.float64)):
+            kind = values_of(column.type)
+            values = sample[column.name].flatten() if column.shape else sample[column.name]
+            for aspect, measured in {**kind.aspects, **({None: kind.measured} if kind.measure else {})}.items():
+                found = measured(values).drop_null().to_numpy().astype(np.float64)
+                if len(found := found[np.abs(found) <= _LARGEST]):
                     self._measures[column.name, aspect].append(_summarised(found, rows / size))
-            if values_of(column.type).measure is None:
-                if column.name in self._paired:
-                    signals += value_signals(column, sample)
-                continue
-            measures = _measured(column, sample)
-            present = measures[np.abs(measures) <= _LARGEST]
-            if len(present):
-                self._measures[column.name, None].append(_summarised(present, rows / size))
-            if column.name in self._paired and values_of(column.type).is_compared:
-                signals.append(rank_signal(column, measures))
-        for pair, value in correlations(signals).items():
-            self._correlations[pair].append((value, rows))
+        for name, phrase, value in correlations(self._settings.columns, sample):
+            self._correlations[name, phrase].append((value, rows))
 
     def _add_hashes(self, arrays: dict[str, pa.Array], rows: int) -> None:
         hashes = {name: cell_hashes(array) for name, array in arrays.items()}
@@ -236,12 +227,6 @@ def _as_lists(array: pa.Array) -> pa.Array:
         values = values.cast(pa.timestamp("us")).cast(pa.string())
     offsets = np.concatenate([[0], np.cumsum(valid) * width]).astype(np.int32)
     return pa.ListArray.from_arrays(pa.array(offsets, mask=np.append(~valid, False)), values)
-
-
-def _measured(column: Column, array: pa.Array) -> np.ndarray:
-    """NaN where a value is missing."""
-    array = values_of(column.type).measured(array.flatten() if column.shape else array)
-    return np.asarray(array.to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
 def _summarised(values: np.ndarray, weight: float) -> _Measures:

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from mlcore.data.columns.declared import DAY, columns_of
+from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.split_rules import on_days
 from mlcore.data.ingest.splits import Splits
 from mlcore.records.data import WildLabels, Windowing
@@ -121,8 +121,7 @@ def _column(splits: Splits, name: str) -> pa.Array:
     rule, chunks = splits.rule, []
     for partition in splits.partitions:
         for shard in partition.shards:
-            with (splits.home / shard.path).open() as stream:
-                table = pq.ParquetFile(stream).read(list({name, DAY}))
+            table = read_shards([splits.home / shard.path], list({name, DAY}))
             if partition.role == "data" and rule.first_day and rule.last_day:
                 table = table.filter(pa.array(on_days(table, [(rule.first_day, rule.last_day)])))
             chunks += table[name].chunks

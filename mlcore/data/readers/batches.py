@@ -28,10 +28,10 @@ class Batch:
 
     table: pa.Table
     """The wanted columns, DAY, and BUCKET where the split is by hash."""
-    dropped: int
+    dropped: int = 0
     """Rows without a label."""
-    bad: list[BadRow]
-    absent: list[str]
+    bad: list[BadRow] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
     """Wanted columns that the file lacks. They are null in the table."""
     source: pa.Table | None = None
     """The table's rows as the file has them, if the settings ask for that."""

@@ -1,6 +1,6 @@
 """The settings that decide what is read from a file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mlcore.config import Pipeline
@@ -57,11 +57,11 @@ class ParseSettings(Record):
         return self.keeps_source or (self.by_hash and not self.hash_key)
 
 
-def parse_settings(config: Pipeline, code: Mapping[str, UserCode]) -> ParseSettings:
-    """How a run reads its files. `code` holds the plan's modules, by reference."""
+def parse_settings(config: Pipeline, code: Mapping[str, UserCode], more: Sequence[Column] = ()) -> ParseSettings:
+    """How a run reads its files. `code` holds the plan's modules, by reference. `more` are read as well."""
     task = task_class(config.task)
     return ParseSettings(
-        columns=columns_of(config),
+        columns=[*columns_of(config), *more],
         keeps_unlabelled=task.has_windows,
         label_markers=[marker for marker in MISSING_MARKERS if task.means_no_label(config, marker)],
         weight=config.weight,
