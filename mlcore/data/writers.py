@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from mlcore.storage import Location
 
 log = logging.getLogger(__name__)
 
-_Writer = Callable[[Any, pa.Schema, Iterable[pa.Table]], None]
+_Writer = Callable[[Any, pa.Schema, Iterable[pa.Table], bool], int | None]
 _CODECS = {".gz": "gzip", ".zst": "zstd"}
 _STARTS_FORMULA = r"^[\s\pZ]*[-=+@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
 _MAY_START_FORMULA = np.isin(range(256), list(b"=+-@ \t\n\f\r\xc2\xe1\xe2\xe3\xef"))
@@ -33,18 +33,15 @@ _INERT = r"^\s*(=+|[-+]?[\d.,]+[eE][-+]\d+|[-+@]+[\pL\pM\pN\p{Sc}\pZ_.,'%]*|@[\p
 def write_tables(target: Location, schema: pa.Schema, tables: Iterable[pa.Table], keep_formulas: bool = False) -> int:
     """Returns how many cells were kept from running as a spreadsheet's formulas."""
     write, codec = _format_of(target)
-    formulas = _Formulas()
-    if isinstance(write, _Delimited) and not keep_formulas:
-        write = replace(write, guard=formulas.neutralised)
     with target.replaced() as path, pa.output_stream(str(path), compression=codec) as stream:
-        write(stream, schema, tables)
-    if formulas.count:
+        count = write(stream, schema, tables, keep_formulas) or 0
+    if count:
         log.warning(
             "A spreadsheet would run %d cells of %s as formulas, so each has a ' before it. "
             "--keep-formulas writes them as they are.",
-            *(formulas.count, target),
+            *(count, target),
         )
-    return formulas.count
+    return count
 
 
 def check_writable_format(target: Location) -> None:
@@ -64,41 +61,36 @@ def _format_of(target: Location) -> tuple[_Writer, str | None]:
     return writer, codec
 
 
-def _parquet(stream: Any, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def _parquet(stream: Any, schema: pa.Schema, tables: Iterable[pa.Table], _: bool) -> None:
     with pq.ParquetWriter(stream, schema, version="2.6") as writer:
         for table in tables:
             writer.write_table(table)
 
 
-@dataclass(frozen=True)
-class _Delimited:
+def _delimited(delimiter: str, stream: Any, schema: pa.Schema, tables: Iterable[pa.Table], keep_formulas: bool) -> int:
     """pyarrow's own writer puts every text in quotes, and so a copied number too."""
-
-    delimiter: str
-    guard: Callable[[pa.Array], pa.Array] = lambda text: text
-
-    def __call__(self, stream: Any, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-        header = pa.table([[name] for name in schema.names], schema.names)
-        for table in itertools.chain([header], tables):
-            cells = [_quoted(self.guard(as_text(simplified(column))), self.delimiter) for column in table.columns]
-            _write_lines(stream, _joined(cells, self.delimiter))
-
-
-class _Formulas:
     count = 0
+    for table in itertools.chain([pa.table([[name] for name in schema.names], schema.names)], tables):
+        cells = []
+        for text in (as_text(simplified(column)) for column in table.columns):
+            if not keep_formulas and (runs := _are_formulas(text)).any():
+                text, count = pc.if_else(pa.array(runs), _joined(["'", text]), text), count + int(runs.sum())
+            cells.append(_quoted(text, delimiter))
+        _write_lines(stream, _joined(cells, delimiter))
+    return count
 
-    def neutralised(self, text: pa.Array) -> pa.Array:
-        # A pattern costs more than all the rest of writing, so first bytes and a cast to numbers go before it.
-        lengths = pc.binary_length(text).fill_null(0).to_numpy()
-        firsts = np.frombuffer(content_of(text.fill_null("")) + b"\0", np.uint8)[np.cumsum(lengths) - lengths]
-        suspects = _MAY_START_FORMULA[firsts] & (lengths > 0)
-        cells = text.filter(pa.array(suspects))
-        if plain_numbers(cells) is not None:
-            return text
-        runs = pc.and_not(pc.match_substring_regex(cells, _STARTS_FORMULA), pc.match_substring_regex(cells, _INERT))
-        suspects[suspects] = mask(runs)
-        self.count += int(suspects.sum())
-        return pc.if_else(pa.array(suspects), _joined(["'", text]), text) if suspects.any() else text
+
+def _are_formulas(text: pa.Array) -> np.ndarray:
+    # A pattern costs more than all the rest of writing, so first bytes and a cast to numbers go before it.
+    lengths = pc.binary_length(text).fill_null(0).to_numpy()
+    firsts = np.frombuffer(content_of(text.fill_null("")) + b"\0", np.uint8)[np.cumsum(lengths) - lengths]
+    suspects: np.ndarray = _MAY_START_FORMULA[firsts] & (lengths > 0)
+    cells = text.filter(pa.array(suspects))
+    if plain_numbers(cells) is not None:
+        return np.zeros(len(text), bool)
+    runs = pc.and_not(pc.match_substring_regex(cells, _STARTS_FORMULA), pc.match_substring_regex(cells, _INERT))
+    suspects[suspects] = mask(runs)
+    return suspects
 
 
 def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
@@ -109,7 +101,7 @@ def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, f'["\r\n{delimiter}]'), enclosed, text)
 
 
-def _json_lines(stream: Any, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def _json_lines(stream: Any, schema: pa.Schema, tables: Iterable[pa.Table], _: bool) -> None:
     for table in tables:
         parts: list[Any] = []
         for name, column in zip(schema.names, table.columns, strict=True):
@@ -141,8 +133,8 @@ def _write_lines(stream: Any, lines: pa.Array) -> None:
 
 
 _WRITERS: dict[str, _Writer] = {
-    ".csv": _Delimited(","),
-    ".tsv": _Delimited("\t"),
+    ".csv": partial(_delimited, ","),
+    ".tsv": partial(_delimited, "\t"),
     ".parquet": _parquet,
     ".pq": _parquet,
     ".jsonl": _json_lines,

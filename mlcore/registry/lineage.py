@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from mlcore.config import Pipeline
 from mlcore.data.readers.digests import digest_of
-from mlcore.data.sources import takes_snapshots
-from mlcore.data.sources.partitions import current_partition, refresh_window
+from mlcore.data.sources.partitions import current_partition, refresh_window, takes_snapshots
 from mlcore.errors import ConfigError
 from mlcore.records.base import Record
 from mlcore.records.data import Partition, Role

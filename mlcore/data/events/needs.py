@@ -202,15 +202,15 @@ def was_built_otherwise(partition: Partition, config: Pipeline) -> bool:
     return any(file.url == _BUILT and file.stamp != definition_of(config) for file in partition.files)
 
 
-def in_words_of(log: str, message: str) -> str:
+def in_words_of(log: str | None, message: str) -> str:
     """A message about the log's `config_of`, with the names that its settings have in the file."""
-    if log == OWN_ROWS:
+    if log in (None, OWN_ROWS):
         return message
     return re.sub(rf"(?<![\w/.-])data\.(?=({'|'.join(Feed.model_fields)})\b)", f"events.{log}.", message)
 
 
 @contextmanager
-def errors_of(log: str) -> Iterator[None]:
+def errors_of(log: str | None) -> Iterator[None]:
     try:
         yield
     except MlcoreError as error:

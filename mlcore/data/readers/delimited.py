@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import mark_ends, padded
 from pyarrow import csv
 
 from mlcore.data.readers.dialect import Dialect, detect_dialect
@@ -39,13 +40,10 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
         return
     parser = _Parser(piece.file, dialect, settings)
     body = piece if piece.start else replace(piece, start=dialect.start, line=dialect.line)
-    blocks = text.blocks(body, parser.splitter.cut)
-    block: Block | None = next(blocks, Block(b"", body.start, body.line))
-    while block:
-        following = next(blocks, None)
-        rows = parser.parse(block, ends_file=following is None and piece.end is None)
+    empty = Block(b"", body.start, body.line)
+    for _, is_last, block in mark_ends(padded(text.blocks(body, parser.splitter.cut), empty, 1)):
+        rows = parser.parse(block, ends_file=is_last and piece.end is None)
         yield replace(rows, form=_form(dialect, text.encoding), delimiter=dialect.delimiter)
-        block = following
 
 
 def join(files: Sequence[SourceFile], settings: ParseSettings) -> tuple[pa.Table, str] | None:

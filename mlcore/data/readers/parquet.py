@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from more_itertools import constrained_batches
 
 from mlcore.data.columns.cells import simplified
 from mlcore.data.readers import rows
@@ -19,17 +20,13 @@ from mlcore.records.data import SourceFile
 
 
 def split(file: SourceFile, settings: ParseSettings) -> list[FilePiece]:
-    pieces = []
-    start, first_row, next_row, size = 0, 1, 1, 0
     with _parquet(file) as parquet:
-        for index in range(parquet.num_row_groups):
-            group = parquet.metadata.row_group(index)
-            if size and size + group.total_byte_size > rows.PIECE_BYTES:
-                pieces.append(FilePiece(file, start, index, first_row))
-                start, first_row, size = index, next_row, 0
-            size += group.total_byte_size
-            next_row += group.num_rows
-    return [*pieces, FilePiece(file, start, None, first_row)]
+        groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+    pieces, start, line = [], 0, 1
+    for run in constrained_batches(groups, rows.PIECE_BYTES, get_len=lambda each: each.total_byte_size, strict=False):
+        pieces.append(FilePiece(file, start, start + len(run), line))
+        start, line = start + len(run), line + sum(each.num_rows for each in run)
+    return pieces or [FilePiece(file)]
 
 
 def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:

@@ -9,13 +9,11 @@ from typing import NoReturn
 
 import pyarrow as pa
 
-from mlcore.config.features import rows_at_once
+from mlcore.config.features import COLUMN_TYPES, rows_at_once
 from mlcore.data.readers import rows
-from mlcore.data.readers.batches import Batch, chosen_rows, make_batch
-from mlcore.data.readers.conversion import Converter
+from mlcore.data.readers.batches import Batch, Converter
 from mlcore.data.readers.digests import check_unchanged
 from mlcore.data.readers.formats import format_of
-from mlcore.data.readers.names import named_columns
 from mlcore.data.readers.paths import partition_values
 from mlcore.data.readers.rows import FilePiece, RawRows
 from mlcore.data.readers.settings import ParseSettings
@@ -48,7 +46,7 @@ def read_piece(piece: FilePiece, settings: ParseSettings, day: dt.date | None = 
             if raw.form and raw.form != logged and not piece.start:
                 log.info("%s is read with %s.", file.url, raw.form)
                 logged = raw.form
-            batch = make_batch(raw, file, settings, converter, day)
+            batch = converter.batch(raw, day)
             if batch.bad and settings.refuses_bad_rows:
                 raise DataError(f"{batch.bad[0]} To set such rows aside, raise `data.max_bad_rows`.")
             yield batch
@@ -64,9 +62,7 @@ def links_in(file: SourceFile, settings: ParseSettings) -> Iterator[str]:
     read = format_of(file, settings).read
     converter = Converter(file, settings, lambda: read(FilePiece(file), settings))
     for raw in read(FilePiece(file), settings):
-        sources = named_columns(settings.names, chosen_rows(raw, settings, file).table, file)
-        for column in settings.columns:
-            yield from converter.links(column, sources[column.name]) if column.name in sources else ()
+        yield from converter.links(raw)
     check_unchanged(file)
 
 
@@ -77,10 +73,7 @@ def read_pieces(pieces: Sequence[FilePiece], settings: ParseSettings, day: dt.da
     to report, or whose cells could be read in two ways, are read one by one.
     """
     # A user's reader is called once for a file, and the files that cells name lie beside their own.
-    joins = (
-        not settings.reader
-        and rows_at_once((each.type for each in settings.columns), rows.BATCH_ROWS) == rows.BATCH_ROWS
-    )
+    joins = not (settings.reader or any(COLUMN_TYPES[each.type].has_links for each in settings.columns))
 
     def kind(piece: FilePiece) -> object:
         file = piece.file
@@ -109,7 +102,7 @@ def _as_one(files: list[SourceFile], settings: ParseSettings, day: dt.date | Non
         table = (join and join(files, settings)) or _concatenated(files, settings)
         # Asking for a row's line, or for the rest of its file, means that the file matters.
         raw = RawRows(table[0], _refuse, delimiter=table[1])
-        batch = make_batch(raw, files[0], settings, Converter(files[0], settings, _refuse), day)
+        batch = Converter(files[0], settings, _refuse).batch(raw, day)
         for file in files:
             check_unchanged(file)
     except (_NotAsOne, DataError, FileNotFoundError):

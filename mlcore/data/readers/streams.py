@@ -1,7 +1,6 @@
 """A file's bytes: decompressed, and for text, in blocks of whole records."""
 
 import codecs
-import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -93,9 +92,6 @@ class Text:
         self._complete = len(self.head) < HEAD_BYTES
         marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if self.head.startswith(mark))
         self.encoding = codecs.lookup(next(marked, encoding or "utf-8")).name.removesuffix("-sig")
-        self._bare_returns = b"\r" in self.head and b"\n" not in self.head
-        self._converted = self._bare_returns or self.encoding != "utf-8"
-        self.splittable = plain and not self._converted
         if (
             self.encoding[:3] != "utf"
             and not self.head.isascii()
@@ -105,9 +101,11 @@ class Text:
                 f"{file.url} is UTF-8, which `data.csv.encoding: {encoding}` would garble. Save it with a byte-order "
                 'mark (Excel\'s "CSV UTF-8"), or save all files as UTF-8 and remove the setting.'
             )
-        if self._converted:
+        self._bare_returns = b"\r" in self.head and b"\n" not in self.head
+        self.splittable = plain and self.encoding == "utf-8" and not self._bare_returns
+        if self._bare_returns or self.encoding != "utf-8":
             self._complete = False
-            self.head = next(self._chunks(0, None), b"")[:HEAD_BYTES]
+            self.head = next(self._chunks(0, None, HEAD_BYTES), b"")
         if b"\0" in self.head[:512].partition(b"\n")[0]:
             raise _not_text(file, "is in no format that mlcore knows, unless `data.csv.encoding` should be utf-16-le")
         self._check_utf8(self.head, line=1)
@@ -116,7 +114,7 @@ class Text:
     def blocks(self, piece: FilePiece, cut: Cut) -> Iterator[Block]:
         """The piece as blocks of whole records."""
         start, line, rest = max(piece.start, self.start), piece.line, b""
-        for chunk in self._chunks(start, piece.end):
+        for chunk in self._chunks(start, piece.end, rows.BLOCK_BYTES):
             data = rest + chunk
             self._check_utf8(data, line)
             length = cut(data)
@@ -144,30 +142,14 @@ class Text:
                 start, line = block.start, block.line
         return [*pieces, FilePiece(self.file, start, None, line)]
 
-    def _chunks(self, start: int, end: int | None) -> Iterator[bytes]:
-        if self._complete:
-            data = self.head[start:end]
-            yield from (data[at : at + rows.BLOCK_BYTES] for at in range(0, len(data), rows.BLOCK_BYTES))
-        elif self._converted:
-            for chunk in self._converted_chunks():
-                yield chunk[start:]
-                start = max(start - len(chunk), 0)
-        else:
-            with opened(self.file) as stream:
-                if stream.seekable():
-                    stream.seek(start)
-                else:
-                    stream.read(start)
-                while chunk := stream.read(rows.BLOCK_BYTES if end is None else min(rows.BLOCK_BYTES, end - start)):
-                    yield chunk
-                    start += len(chunk)
-
-    def _converted_chunks(self) -> Iterator[bytes]:
-        with opened(self.file) as stream:
-            text = io.TextIOWrapper(stream, self.encoding, newline=None if self._bare_returns else "")
+    def _chunks(self, start: int, end: int | None, size: int) -> Iterator[bytes]:
+        with pa.BufferReader(self.head) if self._complete else opened(self.file) as stored:
             try:
-                while chunk := text.read(HEAD_BYTES):
-                    yield chunk.encode()
+                stream = pa.transcoding_input_stream(pa.input_stream(stored), self.encoding, "utf-8")
+                stream.seek(start) if stream.seekable() else stream.read(start)
+                while chunk := stream.read(size if end is None else min(size, end - start)):
+                    yield chunk.replace(b"\r", b"\n") if self._bare_returns else chunk
+                    start += len(chunk)
             except UnicodeError:
                 raise self._undecodable(self.file.url) from None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import google_crc32c
 import pyarrow as pa
+from more_itertools import constrained_batches
 
 from mlcore.data.columns.cells import as_text, simplified
 from mlcore.data.readers import rows
@@ -23,7 +24,8 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
     from tfx_bsl.coders.example_coder import ExampleToNumpyDict
 
     file, lists = piece.file, {name_key(column.name) for column in settings.columns if column.type == "tags"}
-    for group in _groups(file):
+    groups = constrained_batches(_records(file), rows.BLOCK_BYTES, get_len=lambda each: len(each[1]) + 16, strict=False)
+    for group in groups:
         records, origins, bad = [], [], []
         floats: set[str] = set()
         for number, content in group:
@@ -57,10 +59,9 @@ def _features(example: dict[str, Any], floats: set[str], lists: set[str]) -> dic
     }
 
 
-def _groups(file: SourceFile) -> Iterator[list[tuple[int, bytes]]]:
-    """Numbered records, a few megabytes at a time."""
-    group: list[tuple[int, bytes]] = []
-    number = size = 0
+def _records(file: SourceFile) -> Iterator[tuple[int, bytes]]:
+    """Each with its number."""
+    number = 0
     with opened(file) as stream:
         while header := stream.read(_HEADER.size):
             number += 1
@@ -72,13 +73,7 @@ def _groups(file: SourceFile) -> Iterator[list[tuple[int, bytes]]]:
             content = stream.read(length)
             if stream.read(4) != struct.pack("<I", _checksum(content)):
                 raise cut_short(file, f"record {number} does not match its checksum")
-            group.append((number, content))
-            size += length + _HEADER.size
-            if size >= rows.BLOCK_BYTES:
-                yield group
-                group, size = [], 0
-    if group:
-        yield group
+            yield number, content
 
 
 def _is_header(head: bytes) -> bool:

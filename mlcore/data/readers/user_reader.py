@@ -1,9 +1,11 @@
 """Files that the user's own function reads."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
+from more_itertools import chunked
 
 from mlcore.data.columns.cells import array_of
 from mlcore.data.readers import rows
@@ -24,8 +26,7 @@ def read(piece: FilePiece, settings: ParseSettings) -> Iterator[RawRows]:
     # A generator runs the user's code as it is consumed, so the loop is inside the block too.
     with locate(piece.file.url).fetched() as path, blame(what):
         for table in _tables(reader.code.function(reader.function)(str(path)), piece, settings):
-            for start in range(0, table.num_rows, rows.BATCH_ROWS):
-                yield RawRows.numbered(table.slice(start, rows.BATCH_ROWS), first + start)
+            yield from RawRows.numbered(table, first).parts(rows.BATCH_ROWS) if table.num_rows else ()
             first += table.num_rows
 
 
@@ -33,18 +34,11 @@ def _tables(result: Any, piece: FilePiece, settings: ParseSettings) -> Iterator[
     if hasattr(result, "columns") or isinstance(result, Mapping) or not isinstance(result, Iterable):
         yield table_of(result)
         return
-    records: list[Mapping[str, Any]] = []
-    for item in result:
-        is_row = isinstance(item, Mapping)
-        if is_row:
-            records.append(item)
-        if records and (not is_row or len(records) == _RECORDS_A_BATCH):
-            yield table_of_records(records, settings, piece.file)
-            records = []
-        if not is_row:
-            yield table_of(item)
-    if records:
-        yield table_of_records(records, settings, piece.file)
+    for are_rows, items in itertools.groupby(result, lambda item: isinstance(item, Mapping)):
+        if are_rows:
+            yield from (table_of_records(records, settings, piece.file) for records in chunked(items, _RECORDS_A_BATCH))
+        else:
+            yield from map(table_of, items)
 
 
 def table_of(value: Any) -> pa.Table:

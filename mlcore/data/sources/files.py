@@ -64,7 +64,7 @@ class FileSource(Source):
             os.path.realpath(entry.url)
             for role, pattern in self.config.data.paths.items()
             if self.role == "data" and role != "data"
-            for each in ([day] if day else FileSource(self.config, self.date, role).days)
+            for each in ([day] if day else FileSource(self.config, self.span, role).days)
             for entry in self._finder.files(pattern, each)
         }
         entries = self._finder.files(self._pattern, day)

@@ -1,15 +1,88 @@
-"""Finds the partitions of a run: one for each day of its window."""
+"""Finds the partitions of a run: one for each day of its window, and of the logs that its rows are built from."""
 
 import datetime as dt
 from collections.abc import Iterable
 
 from mlcore.config import Pipeline
-from mlcore.data.events.needs import Span, log_of
-from mlcore.data.sources import source_of_days, sources_for
+from mlcore.config.history import OWN_ROWS
+from mlcore.data import sources
+from mlcore.data.events import needs
+from mlcore.data.events.needs import DAY, Span
 from mlcore.data.sources.links import with_links
-from mlcore.data.sources.source import Day, Source
+from mlcore.data.sources.source import Day
 from mlcore.errors import MissingDataError
-from mlcore.records.data import Partition, Role, SourceFile
+from mlcore.records.data import Partition, Role
+
+_LOOK_BACK_DAYS = 31
+
+
+class _Partitions:
+    """Those of one role. The source of a log is chosen and asked as if the log were the data."""
+
+    def __init__(self, config: Pipeline, role: Role, span: Span, looking: bool = False) -> None:
+        self._config, self._role, self._log = config, role, needs.log_of(role)
+        view, read_as = (needs.config_of(config, self._log), "data") if self._log else (config, role)
+        self.source = next(each for each in sources.SOURCES if each.reads(view, read_as))(view, span, read_as, looking)
+        self.last = self.source.days[-1]
+
+    def on(self, day: Day) -> Partition | None:
+        with needs.errors_of(self._log):
+            files = self.source.files(day)
+        files = files if self._log else with_links(files, self._config)
+        return Partition(date=day, role=self._role, files=files) if files else None
+
+    def refresh(self, day: Day, *, always: bool = False) -> None:
+        with needs.errors_of(self._log):
+            self.source.refresh(day, always=always)
+
+    def has_arrived(self) -> bool:
+        with needs.errors_of(self._log):
+            return not self.needed or any(map(self.source.has_arrived, self.needed))
+
+    @property
+    def days(self) -> list[Day]:
+        """If a log lacks the first, also the last earlier one with files, which tells a gap from the log's start."""
+        days = self.source.days
+        if not self._log or days[0] is None or self.on(days[0]):
+            return days
+        earlier = (days[0] - count * DAY for count in range(1, _LOOK_BACK_DAYS + 1))
+        return [*filter(None, [next(filter(self.on, earlier), None)]), *days]
+
+    @property
+    def needed(self) -> list[Day]:
+        """A run needs one of these days: any of a ready-made split, and else its own, unless that may be empty."""
+        if self._log and self.last and needs.settings_of(self._config, self._log).may_be_empty(self.last):
+            return []
+        return [self.last] if self.source.role == "data" else self.source.days[::-1]
+
+    def planned(self) -> list[Partition]:
+        """A log's days are listed even without files of their own, so that they can be accepted or found corrected."""
+        found = {day: partition for day in self.days if (partition := self.on(day))}
+        if self.needed and not found.keys() & self.needed:
+            raise self.missing()
+        for day in self.source.span.days if self._log else ():
+            found.setdefault(day, Partition(date=day, role=self._role, files=[]))
+        return sorted(found.values(), key=lambda each: each.date or dt.date.min)
+
+    def missing(self) -> MissingDataError:
+        subject = f"The partition for {self.last}" if self.last else "The data"
+        subject += f" of the log {self._log!r}" if self._log else ""
+        return MissingDataError(f"{subject} {needs.in_words_of(self._log, self.source.absence(self.last))}")
+
+
+def _spans(config: Pipeline, date: dt.date) -> dict[Role, Span]:
+    """The days that a run reads: of its logs of events, its data, and each ready-made split."""
+    window = needs.window_of(config, date)
+    # One day more, whose files may hold events of the day after.
+    spans = {
+        needs.role_of(log): Span(days.first - DAY, window.last if log == OWN_ROWS else date)
+        for log, days in needs.logs_read(config, window, labelled=True).items()
+    }
+    return spans | dict.fromkeys([] if config.data.each else ["data", *config.data.paths], window)
+
+
+def _of_run(config: Pipeline, date: dt.date, looking: bool = False) -> list[_Partitions]:
+    return [_Partitions(config, role, span, looking) for role, span in _spans(config, date).items()]
 
 
 def find_partitions(
@@ -21,11 +94,9 @@ def find_partitions(
     """
     if refresh:
         refresh_window(config, date, looking=looking)
-    sources = sources_for(config, date, looking=looking)
-    partitions = [partition for source in sources.values() for partition in _partitions(source)]
-    window = sources["data"].days if "data" in sources else []
-    found = {each.date for each in partitions if each.role == "data"}
-    missing = [day for day in window if day and day not in found]
+    partitions = [partition for each in _of_run(config, date, looking) for partition in each.planned()]
+    window = needs.window_of(config, date).days if config.data.dated and not config.data.each else []
+    missing = sorted(set(window) - {each.date for each in partitions if each.role == "data"})
     allowed = config.data.max_missing_days
     if allowed is not None and len(missing) > allowed:
         shown = ", ".join(map(str, missing[:10])) + (", ..." if len(missing) > 10 else "")
@@ -36,30 +107,33 @@ def find_partitions(
     return partitions, missing
 
 
+def takes_snapshots(config: Pipeline, date: dt.date) -> bool:
+    return any(each.source.takes_snapshots for each in _of_run(config, date))
+
+
 def refresh_window(config: Pipeline, date: dt.date, *, whole: bool = False, looking: bool = False) -> None:
     """Take snapshots of the days that may have changed, newest first, or of the `whole` window."""
-    for source in sources_for(config, date, looking=looking).values():
-        for day in reversed(source.days) if source.takes_snapshots else ():
-            source.refresh(day, always=whole)
+    for each in _of_run(config, date, looking):
+        for day in reversed(each.days) if each.source.takes_snapshots else ():
+            each.refresh(day, always=whole)
             # The run is going to fail, so the other days need not be read.
-            if source.needed == [day] and not source.files(day):
+            if each.needed == [day] and not each.source.files(day):
                 return
 
 
 def look_ahead(config: Pipeline, date: dt.date, last: dt.date) -> None:
     """Read afresh the days up to `last` that a run for `date` does not reach. No run gets what this has read."""
-    for role, source in sources_for(config, date, looking=True).items():
-        if source.takes_snapshots and (reached := source.days[-1]):
-            for day in Span(reached, last).days[1:]:
-                source_of_days(config, role, Span(day, day), looking=True).refresh(day, always=True)
+    for each in _of_run(config, date, looking=True):
+        for day in Span(each.last + DAY, last).days if each.last else ():
+            each.refresh(day, always=True)
 
 
 def partitions_on(config: Pipeline, date: dt.date) -> list[Partition]:
     """That day's own partitions as they are now, one for each role."""
     partitions = []
-    for source in (source_of_days(config, role, Span(date, date)) for role in sources_for(config, date)):
-        source.refresh(source.days[-1])
-        partitions += [partition for partition in _partitions(source) if partition.date == date]
+    for each in (_Partitions(config, role, Span(date, date)) for role in _spans(config, date)):
+        each.refresh(each.last)
+        partitions += [partition for partition in each.planned() if partition.date == date]
     return partitions
 
 
@@ -67,13 +141,12 @@ def partitions_between(
     config: Pipeline, role: Role, days: Span, planned: Iterable[Partition], *, refresh: bool
 ) -> list[Partition]:
     """Those that are there, for a command that only looks. The `planned` ones are taken as they are."""
-    source = source_of_days(config, role, days, looking=True)
-    found = {each.date: each.files for each in planned if each.role == role}
-    for day in (day for day in source.days if day not in found):
-        if refresh:
-            source.refresh(day)
-        found[day] = _files(source, day)
-    return [Partition(date=day, role=role, files=found[day]) for day in source.days if found.get(day)]
+    present = _Partitions(config, role, days, looking=True)
+    known, wanted = {each.date: each for each in planned if each.role == role}, present.days
+    for day in wanted:
+        if refresh and day not in known:
+            present.refresh(day)
+    return [each for day in wanted if (each := known.get(day) or present.on(day)) and each.files]
 
 
 def has_arrived(config: Pipeline, date: dt.date) -> bool:
@@ -82,9 +155,7 @@ def has_arrived(config: Pipeline, date: dt.date) -> bool:
 
 def awaited(config: Pipeline, date: dt.date) -> MissingDataError | None:
     """The error that a run for `date` would meet, if rows that it must have are not there. Nothing is written."""
-    sources = sources_for(config, date).values()
-    late = (each for each in sources if each.needed and not any(map(each.has_arrived, each.needed)))
-    return next(map(_missing, late), None)
+    return next((each.missing() for each in _of_run(config, date) if not each.has_arrived()), None)
 
 
 def current_partition(
@@ -92,28 +163,9 @@ def current_partition(
 ) -> Partition | None:
     """One day as it is now, or None if it is absent. A query is run again only with `refresh`, which only looks."""
     date = day or config.schedule.default_date()
-    if role not in sources_for(config, date):
-        return None
-    source = source_of_days(config, role, Span(date, date), looking=looking or refresh)
-    if source.days[-1] != day:
+    present = role in _spans(config, date) and _Partitions(config, role, Span(date, date), looking or refresh)
+    if not present or present.last != day:
         return None
     if refresh:
-        source.refresh(day, always=True)
-    return Partition(date=day, role=role, files=files) if (files := _files(source, day)) else None
-
-
-def _partitions(source: Source) -> list[Partition]:
-    found = {day: files for day in source.days if (files := _files(source, day))}
-    if source.needed and not found.keys() & source.needed:
-        raise _missing(source)
-    listed = sorted({*found, *source.days_to_watch}, key=lambda day: day or dt.date.min)
-    return [Partition(date=day, role=source.role, files=found.get(day, [])) for day in listed]
-
-
-def _files(source: Source, day: Day) -> list[SourceFile]:
-    return source.files(day) if log_of(source.role) else with_links(source.files(day), source.config)
-
-
-def _missing(source: Source) -> MissingDataError:
-    day = source.days[-1]
-    return MissingDataError(f"{f'The partition for {day}' if day else 'The data'} {source.absence(day)}")
+        present.refresh(day, always=True)
+    return present.on(day)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from mlcore.config import Pipeline
@@ -87,11 +86,6 @@ class QuerySource(SnapshotSource):
     @cached_property
     def _database(self) -> Database:
         return database_of(self.config)
-
-
-def save_rows(database: Database, query: Query, file: Path) -> None:
-    """Write the query's rows as a local Parquet file, for a command that reads them once."""
-    with_rows(database, query, lambda rows: rows.write(file))
 
 
 def with_rows(database: Database, query: Query, use: Callable[["Spool"], T], enough: float = math.inf) -> T:

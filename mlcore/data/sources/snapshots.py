@@ -104,7 +104,7 @@ class SnapshotSource(Source):
         """A copy that was taken while its day was recent may lack late rows, however old the day is by now."""
         if day is None or not latest.usable or latest.origin != self.origin or set(self.labels) - {*latest.labelled}:
             return False
-        age = min((self.date - day).days, (latest.taken - day).days - max(self.config.schedule.lag_days - 1, 0))
+        age = min((self.span.last - day).days, (latest.taken - day).days - max(self.config.schedule.lag_days - 1, 0))
         # Finding the snapshot also tells retention that it is in use.
         return age >= self.config.data.refresh_days and self._snapshots.find(latest.digest) is not None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from mlcore.config import Pipeline
+from mlcore.data.events.needs import Span
 from mlcore.records.data import Role, SourceFile
 
 Day = dt.date | None
@@ -14,10 +15,10 @@ Day = dt.date | None
 
 @dataclass
 class Source(ABC):
-    """The rows of one role, as a run for `date` sees them."""
+    """The rows of one role, on some days."""
 
     config: Pipeline
-    date: dt.date
+    span: Span
     role: Role = "data"
     looking: bool = False
     """For a command that only looks. Nothing that it reads may change what a run gets."""
@@ -45,18 +46,5 @@ class Source(ABC):
 
     @property
     def days(self) -> list[Day]:
-        """The window, oldest first."""
-        if not self.config.data.has_dates(self.role):
-            return [None]
-        first = self.config.data.first_day(self.date)
-        return [dt.date.fromordinal(day) for day in range(first.toordinal(), self.date.toordinal() + 1)]
-
-    @property
-    def needed(self) -> list[Day]:
-        """A run needs one of these days, if there are any: its own of the data, and any of a ready-made split."""
-        return self.days[-1:] if self.role == "data" else self.days[::-1]
-
-    @property
-    def days_to_watch(self) -> list[dt.date]:
-        """Days that a plan lists even without files of their own, so that they can be accepted or found corrected."""
-        return []
+        """Oldest first."""
+        return [*self.span.days] if self.config.data.has_dates(self.role) else [None]

@@ -11,8 +11,7 @@ from typing import Any
 
 from mlcore.config import Pipeline
 from mlcore.config.events import last_labelled_day
-from mlcore.data.sources import takes_snapshots
-from mlcore.data.sources.partitions import find_partitions
+from mlcore.data.sources.partitions import find_partitions, takes_snapshots
 from mlcore.environment import user_name
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names

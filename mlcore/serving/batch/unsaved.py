@@ -17,7 +17,7 @@ from mlcore.data.readers.rows import BATCH_ROWS
 from mlcore.data.readers.user_reader import table_of
 from mlcore.data.sources.databases import database_of
 from mlcore.data.sources.databases.database import Query
-from mlcore.data.sources.query import save_rows
+from mlcore.data.sources.query import with_rows
 from mlcore.data.sources.spool import spooled
 from mlcore.errors import ConfigError, DataError
 from mlcore.serving.batch import Predicted, predict_file
@@ -28,7 +28,7 @@ def predict_query(
     config: Pipeline, query: str, date: dt.date, output: str, model: ChosenModel, keep_formulas: bool = False
 ) -> Predicted:
     with _scratch_file("the query's result") as file:
-        save_rows(database_of(config), Query.on(query, date, config.data.where), file)
+        with_rows(database_of(config), Query.on(query, date, config.data.where), lambda rows: rows.write(file))
         return predict_file(_local(config), file, output, model, keep_formulas=keep_formulas, day=date)
 
 
