@@ -72,20 +72,13 @@ def check_schema(
 
 def _outside_domain(schema: Any, name: str | None, statistics: Any) -> list[str]:
     """Values that the column's string domain lacks, if it has one."""
-    domains = {domain.name: domain for domain in schema.string_domain}
-    allowed = {
-        value
-        for feature in schema.feature
-        if feature.name == name
-        for value in domains.get(feature.domain, feature.string_domain).value
-    }
-    listed = (
-        bucket.label
-        for feature in statistics.datasets[0].features
-        if feature.path.step[0] == name
-        for bucket in feature.string_stats.rank_histogram.buckets
-    )
-    return [value for value in listed if value not in allowed][:20] if allowed else []
+    try:
+        path = tfdv.FeaturePath([name or ""])
+        allowed = set(tfdv.get_domain(schema, path).value)
+        listed = tfdv.get_feature_stats(statistics.datasets[0], path).string_stats.rank_histogram.buckets
+    except (ValueError, AttributeError):  # It has no domain, or one of numbers.
+        return []
+    return [bucket.label for bucket in listed if bucket.label not in allowed][:20] if allowed else []
 
 
 def _restricted(schema: Any, columns: list[Column]) -> Any:

@@ -55,13 +55,13 @@ def test_each_example_is_written_with_readable_data_that_ends_yesterday(tmp_path
 def test_an_examples_times_are_moved_and_its_code_is_copied(tmp_path, monkeypatch):
     settings = "name: a\ntask: regression\nlabel: y\nfeatures: {x: category}\nmodule_file: a_model.py\n"
     saved(tmp_path, settings + "data: {path: data/a/*.csv, time_column: t}\n", "dags/a.yaml")
-    saved(tmp_path, "y,x,t\n1,2013-01-01,2013-01-01T05:00Z\n2,b,2013-01-03T06:00Z\n", "dags/data/a/rows.csv")
+    saved(tmp_path, "y,x,t\n1,a,2013-01-01T05:00Z\n2,b,2013-01-03T06:00Z\n", "dags/data/a/rows.csv")
     for name, text in {"a.py": "", "a_model.py": "import layers", "layers.py": "SIZE = 1"}.items():
         saved(tmp_path, text, f"dags/{name}")
     monkeypatch.setattr(examples, "EXAMPLES", tmp_path / "dags")
     config = load_config(write_example("a", tmp_path / "new"))
     last = config.schedule.default_date()
-    moved = f"y,x,t\n1,2013-01-01,{last - dt.timedelta(2)}T05:00Z\n2,b,{last}T06:00Z\n"
+    moved = f"y,x,t\n1,a,{last - dt.timedelta(2)}T05:00Z\n2,b,{last}T06:00Z\n"
     assert (tmp_path / "new/data/rows.csv").read_text() == moved
     assert (tmp_path / "new/layers.py").read_text() == "SIZE = 1"
 

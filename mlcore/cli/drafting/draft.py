@@ -7,17 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
-from pydantic import ValidationError
 
-from mlcore.cli.drafting.draft_text import Draft, pipeline_text, yaml_scalar
+from mlcore.cli.drafting.draft_text import Draft, pipeline_lines
 from mlcore.cli.drafting.layout import Layout, find_layout
 from mlcore.cli.drafting.leaks import find_entity_key, find_leaks
-from mlcore.cli.drafting.project import DAG_FILE, PIPELINE_FILE, write_project
-from mlcore.cli.drafting.query import URL_VARIABLE, sample_query
+from mlcore.cli.drafting.project import write_pipeline
+from mlcore.cli.drafting.query import HIDDEN_CONNECTION, sample_query
 from mlcore.cli.drafting.sample import guess_columns
 from mlcore.cli.drafting.series import find_series
-from mlcore.config.data import Csv
-from mlcore.config.messages import explain
 from mlcore.config.schedule import Schedule
 from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.cells import unmarked
@@ -30,12 +27,6 @@ from mlcore.tasks.binary import is_positive
 
 _MOST_NUMBERED_CLASSES = 10
 _AFFIRMATIVE = {"1", "y", "t", "j", "ja", "oui", "si", "sí", "sim", "wahr", "vrai"}
-_DAG = f'''"""Retrains the model that {PIPELINE_FILE} describes, in Airflow."""
-
-from mlcore_airflow import retraining_dag
-
-dag = retraining_dag("{PIPELINE_FILE}")
-'''
 
 
 @dataclass(frozen=True)
@@ -51,13 +42,12 @@ def write_draft(
     data: str, label: str, folder: Path, wanted: Wanted = Wanted(), encoding: str | None = None
 ) -> tuple[Path, Draft]:
     """Write a project for the files at `data`. Returns its pipeline file, and what was found."""
-    layout = layout_of(data, encoding)
+    layout = find_layout(data, encoding)
     try:
         draft = _drafted(layout, label, wanted)
     except DataError as error:
         raise type(error)(str(error).replace("`data.csv.encoding`", "`--encoding` (`data.csv.encoding`)")) from None
-    path = path_in(draft.layout, folder)
-    return _written(draft, [f"  path: {yaml_scalar(path)}"], "{date" in path, folder), draft
+    return write_pipeline(folder, pipeline_lines(draft, {"path": layout.path_in(folder)}, folder)), draft
 
 
 def write_query_draft(
@@ -66,43 +56,20 @@ def write_query_draft(
     """Like `write_draft`. A URL that holds a password stays out of the project."""
     with tempfile.TemporaryDirectory(prefix="mlcore-") as scratch:
         last_day = parse_date(date) if date else Schedule().default_date()
-        sampled = sample_query(query, connection, label, last_day, Path(scratch))
+        layout, stated = sample_query(query, connection, label, last_day, Path(scratch))
         try:
-            draft = _drafted(sampled.layout, label, wanted)
+            draft = _drafted(layout, label, wanted)
         except (ConfigError, DataError) as error:
             raise type(error)(re.sub(rf"{re.escape(scratch)}/\S+parquet", "The query", str(error))) from None
-    if sampled.hides_url:
-        draft.warnings.append(
-            f"The URL holds a secret, so the pipeline file names {URL_VARIABLE}. Set that to the URL."
-        )
-    lines = [f"  query: {yaml_scalar(query)}", f"  connection: {yaml_scalar(sampled.connection)}"]
-    return _written(draft, lines, draft.layout.last_day is not None, folder), draft
-
-
-def layout_of(data: str, encoding: str | None) -> Layout:
-    try:
-        return replace(find_layout(data), csv=Csv(encoding=encoding))
-    except ValidationError as error:
-        raise ConfigError(explain(error, Csv, "mlcore init")) from None
-
-
-def path_in(layout: Layout, folder: Path) -> str:
-    """The files' pattern, as a pipeline file in `folder` states it."""
-    return layout.pattern.removeprefix(f"{folder.resolve()}/").replace("${", "$${").replace("$${date", "${date")
-
-
-def _written(draft: Draft, source_lines: list[str], dated: bool, folder: Path) -> Path:
-    return write_pipeline(folder, pipeline_text(draft, source_lines, dated, folder.resolve()))
-
-
-def write_pipeline(folder: Path, text: str) -> Path:
-    return write_project(folder, {PIPELINE_FILE: text.encode(), DAG_FILE: _DAG.encode()})
+    if stated == HIDDEN_CONNECTION != connection:
+        draft.warnings.append(f"The URL holds a secret, so the pipeline file names {stated}. Set that to the URL.")
+    return write_pipeline(folder, pipeline_lines(draft, {"query": query, "connection": stated}, folder)), draft
 
 
 def _drafted(layout: Layout, label: str, wanted: Wanted) -> Draft:
-    if wanted.task == "forecast":
-        return _forecast_draft(layout, label, wanted.horizon)
     target, *columns = guess_columns(layout, label)
+    if wanted.task == "forecast":
+        return _forecast_draft(layout, target, columns, wanted.horizon)
     task, positive_label = (wanted.task, None) if wanted.task else _task(target)
     if wanted.group:
         others = [each for each in columns if name_key(each.name) != name_key(wanted.group)]
@@ -125,18 +92,15 @@ def _drafted(layout: Layout, label: str, wanted: Wanted) -> Draft:
     return Draft(layout, task, target, positive_label, columns, warnings, key=key, group=wanted.group)
 
 
-def _forecast_draft(layout: Layout, label: str, horizon: int | None) -> Draft:
+def _forecast_draft(layout: Layout, target: Guess, columns: list[Guess], horizon: int | None) -> Draft:
     """No column can leak the label, since the model reads only the past of each."""
-    target, *columns = guess_columns(layout, label)
     series = find_series(target, columns, horizon)
 
     def checked(column: Guess) -> Guess:
         moves = (column.type == "text" or column.width) and column.name not in series.static
         if column.type in ("image", "tags"):
             return replace(column, unfit="is an image or a list, which a forecast does not take")
-        return replace(
-            column, unfit=column.unfit or ("is a text or an array that changes over time" if moves else None)
-        )
+        return replace(column, unfit=column.unfit or "is a text or array that changes over time") if moves else column
 
     columns = [checked(each) for each in columns if each.name not in series.keys]
     series = replace(series, static=[each.name for each in columns if each.name in series.static and not each.unfit])

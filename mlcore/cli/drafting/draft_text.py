@@ -33,10 +33,10 @@ class Draft:
 
 
 def project_name(folder: Path) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", folder.name).strip("_.-")[:100] or "model"
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", folder.resolve().name).strip("_.-")[:100] or "model"
 
 
-def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Path) -> str:
+def pipeline_lines(draft: Draft, source: dict[str, str], folder: Path) -> list[str]:
     lines = [
         "# Drafted by `mlcore init` from a sample of the data. Check the task and each column's type.",
         f"name: {yaml_scalar(project_name(folder))}",
@@ -51,12 +51,12 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
         lines.append("# quantiles: [0.1, 0.9]  # also predict a range that holds 80% of the labels")
     lines += ["", "# number, category, text, timestamp or image. Keep only what is known when a prediction is needed."]
     lines += ["features:", *(_feature_line(each, draft.series is not None) for each in draft.columns), ""]
-    lines += ["data:", *source_lines]
+    lines += ["data:", *(f"  {name}: {yaml_scalar(value)}" for name, value in source.items())]
     used = [draft.label, *(column for column in draft.columns if not column.unfit)]
     lines += csv_lines(used, draft.layout.csv.encoding)
     if draft.series:
         lines += _forecast_lines(draft, draft.series)
-    elif dated:
+    elif draft.layout.last_day or "{date" in draft.layout.pattern:
         lines += ["  window_days: 28  # the run's date and the days before it", ""]
         lines.append("# split: {eval_days: 2, test_days: 2}  # the newest days are held out")
     else:
@@ -70,7 +70,7 @@ def pipeline_text(draft: Draft, source_lines: list[str], dated: bool, folder: Pa
         lines.append(f"schedule: {{lag_days: {draft.layout.lag_days}}}  # the days that a label takes to come")
     else:
         lines.append('# schedule: {cron: "0 0 * * *", timezone: UTC, lag_days: 1}')
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def _forecast_lines(draft: Draft, series: Series) -> list[str]:

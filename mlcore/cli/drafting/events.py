@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from mlcore.cli.drafting.draft import layout_of, path_in, write_pipeline
 from mlcore.cli.drafting.draft_text import csv_lines, project_name, yaml_scalar
-from mlcore.cli.drafting.sample import first_column, guess_columns
+from mlcore.cli.drafting.layout import find_layout
+from mlcore.cli.drafting.project import write_pipeline
+from mlcore.cli.drafting.sample import guess_columns
 from mlcore.data.columns.timestamp.timestamps import days_of, parse_times
 from mlcore.data.columns.values import Guess
 from mlcore.errors import ConfigError, DataError
@@ -25,8 +26,8 @@ _MOST_COLUMNS = 5
 
 def write_events_draft(path: str, by: str | None, folder: Path, encoding: str | None) -> tuple[Path, dt.date]:
     """Write a project for the log at `path`. Returns its pipeline file, and the log's last day."""
-    layout = layout_of(path, encoding)
-    columns = guess_columns(layout, first_column(layout))
+    layout = find_layout(path, encoding)
+    columns = guess_columns(layout)
     times = [each for each in columns if each.type == "timestamp"]
     if not times:
         raise DataError(f"{layout.pattern} has no column of dates or times. A log needs one, for when each event was.")
@@ -45,19 +46,19 @@ def write_events_draft(path: str, by: str | None, folder: Path, encoding: str | 
     others = [each for each in columns if each is not key and not each.unfit and not _ID.search(each.name)]
     lines = [
         "# Drafted by `mlcore init` from a sample of the log. Check the key, the time and the periods.",
-        f"name: {yaml_scalar(project_name(folder.resolve()))}",
+        f"name: {yaml_scalar(project_name(folder))}",
         "task: binary",
         "label: returns",
         "",
         "events:",
         "  log:",
-        f"    path: {yaml_scalar(path_in(layout, folder))}",
+        f"    path: {yaml_scalar(layout.path_in(folder))}",
         f"    time_column: {yaml_scalar(time.name)}",
         *(f"  {line}" for line in csv_lines([time, *others], encoding)),
         "",
         *_question_lines(key, others, days),
     ]
-    return write_pipeline(folder, "\n".join(lines) + "\n"), last_day
+    return write_pipeline(folder, lines), last_day
 
 
 def _key(columns: list[Guess], by: str | None, pattern: str) -> Guess:

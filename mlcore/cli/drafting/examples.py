@@ -1,19 +1,16 @@
 """Copies an example, with its data moved in time to end on the day that a run defaults to.
 
-An example is `NAME.yaml`, `NAME.py` and `data/NAME/`, with any files that the settings name beside them. ISO dates
-are moved wherever they stand in the data's paths, and in the timestamp columns of its CSV files.
+An example is `NAME.yaml`, `NAME.py` and `data/NAME/`, with its `module_file` if it has one. ISO dates are moved
+wherever they stand in the data's paths and in its CSV files.
 """
 
-import csv
 import datetime as dt
 import gzip
-import io
 import re
 from pathlib import Path
 
 from mlcore.cli.drafting.project import DAG_FILE, PIPELINE_FILE, write_project
 from mlcore.config import Pipeline, load_config
-from mlcore.data.columns.declared import columns_of
 from mlcore.data.events.needs import config_of
 from mlcore.errors import ConfigError
 from mlcore.runs.usercode import UserCode
@@ -21,7 +18,6 @@ from mlcore.runs.usercode import UserCode
 _PACKAGE = Path(__file__).parents[2]
 EXAMPLES = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent / "dags"
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_CSV = (".csv", ".csv.gz")
 
 
 def example_names() -> list[str]:
@@ -42,47 +38,24 @@ def write_example(name: str, folder: Path) -> Path:
         return re.sub(rf"\bdata/{re.escape(sample)}\b", "data", text).encode()
 
     files = {PIPELINE_FILE: relocated(EXAMPLES / f"{name}.yaml"), DAG_FILE: relocated(EXAMPLES / f"{name}.py")}
-    return write_project(Path(folder), files | _companions(config) | _sample_data(source, EXAMPLES / "data" / sample))
+    if config.module_file:
+        files |= {file: text.encode() for file, text in UserCode.capture(config.module_file).sources.items()}
+    return write_project(Path(folder), files | _moved_data(source, EXAMPLES / "data" / sample))
 
 
-def _companions(config: Pipeline) -> dict[str, bytes]:
-    functions = [function.rpartition(":")[0] for function in (config.data.reader, config.train.strategy) if function]
-    paths = [config.validation.schema_file, *(feature.vocabulary for feature in config.features.values())]
-    for module in filter(None, [config.module_file, *functions]):
-        paths += [str(Path(module).parent / source) for source in UserCode.capture(module).sources]
-    outside_data = (Path(path) for path in paths if path and not Path(path).is_relative_to(EXAMPLES / "data"))
-    return {path.relative_to(EXAMPLES).as_posix(): path.read_bytes() for path in outside_data}
-
-
-def _sample_data(config: Pipeline, folder: Path) -> dict[str, bytes]:
+def _moved_data(config: Pipeline, folder: Path) -> dict[str, bytes]:
     files = {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-    times = {column.name for column in columns_of(config) if column.type == "timestamp"}
-    tables = {name: _rows(name, content) for name, content in files.items() if times and name.endswith(_CSV)}
-    dates = []
-    if config.data.dated:
-        dates = [date for name in files for date in _DATE.findall(name)]
-    elif config.data.time_column:
-        dates = [row[config.data.time_column][:10] for rows in tables.values() for row in rows]
+    tables = {
+        name: (gzip.decompress(content) if name.endswith(".gz") else content).decode()
+        for name, content in files.items()
+        if name.endswith((".csv", ".csv.gz"))
+    }
+    dates = _DATE.findall("\n".join(files if config.data.dated else tables.values())) if config.has_days else []
     shift = config.schedule.default_date() - dt.date.fromisoformat(max(dates)) if dates else dt.timedelta()
 
     def moved(text: str) -> str:
         return _DATE.sub(lambda date: str(dt.date.fromisoformat(date[0]) + shift), text)
 
-    for name, rows in tables.items():
-        if shift and rows:
-            files[name] = _saved(name, [row | {time: moved(row[time]) for time in times} for row in rows])
+    for name, text in tables.items():
+        files[name] = gzip.compress(moved(text).encode(), mtime=0) if name.endswith(".gz") else moved(text).encode()
     return {f"data/{moved(name)}": content for name, content in files.items()}
-
-
-def _rows(name: str, content: bytes) -> list[dict[str, str]]:
-    text = (gzip.decompress(content) if name.endswith(".gz") else content).decode()
-    return list(csv.DictReader(io.StringIO(text, newline="")))
-
-
-def _saved(name: str, rows: list[dict[str, str]]) -> bytes:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    content = text.getvalue().encode()
-    return gzip.compress(content, mtime=0) if name.endswith(".gz") else content

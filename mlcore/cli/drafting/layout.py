@@ -7,9 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from mlcore.config.data import DATE_PLACEHOLDER, Csv
+from mlcore.config.messages import explain
 from mlcore.data.readers.paths import Finder, folder_columns, partition_values
-from mlcore.errors import MissingDataError
+from mlcore.errors import ConfigError, MissingDataError
 from mlcore.records.data import SourceFile
 from mlcore.storage import Entry
 
@@ -36,8 +39,16 @@ class Layout:
         columns = partition_values(file).items()
         return {key: value for key, value in columns if key not in named or "*" in (named[key] or "")}
 
+    def path_in(self, folder: Path) -> str:
+        """The pattern, as a pipeline file in that folder states it."""
+        return self.pattern.removeprefix(f"{folder.resolve()}/").replace("${", "$${").replace("$${date", "${date")
 
-def find_layout(path: str) -> Layout:
+
+def find_layout(path: str, encoding: str | None = None) -> Layout:
+    try:
+        csv = Csv(encoding=encoding)
+    except ValidationError as error:
+        raise ConfigError(explain(error, Csv, "mlcore init")) from None
     pattern = path.rstrip("/") if "://" in path else os.path.normpath(Path(path).expanduser().absolute())
     undated = DATE_PLACEHOLDER.sub(lambda date: re.sub(r"%-?\w", "*", date[1] or "%F"), pattern)
     undated = re.sub(r"(?<!/)\*\*+|\*\*+(?!/)", "*", undated)
@@ -48,14 +59,14 @@ def find_layout(path: str) -> Layout:
     if DATE_PLACEHOLDER.search(pattern):
         # Athena puts the day of the query in a file's name, so the pattern decides which date is the file's.
         finder, days = Finder(), sorted({day for found in dates for day, _ in found}, reverse=True)
-        return Layout(pattern, files, next((day for day in days if finder.files(pattern, day)), None))
+        return Layout(pattern, files, next((day for day in days if finder.files(pattern, day)), None), csv)
     for dated in zip(*dates, strict=False):
         days = sorted({day for day, _ in dated})
         for candidate in _patterns(dated[0][1]) if len(days) >= FEWEST_DAYS else []:
             finder = Finder()
             if sorted(file.url for day in days for file in finder.files(candidate, day)) == [f.url for f in files]:
-                return Layout(candidate, files, days[-1])
-    return Layout(pattern, files)
+                return Layout(candidate, files, days[-1], csv)
+    return Layout(pattern, files, csv=csv)
 
 
 def _dates(url: str) -> list[tuple[dt.date, str]]:

@@ -9,6 +9,16 @@ from mlcore.storage import locate
 PIPELINE_FILE = "pipeline.yaml"
 DAG_FILE = "dag.py"
 _IGNORE_FILES = {".gitignore": b".mlcore/\n.airflow/\n", ".airflowignore": b".mlcore\n.airflow\ndata\n"}
+_DAG = f'''"""Retrains the model that {PIPELINE_FILE} describes, in Airflow."""
+
+from mlcore_airflow import retraining_dag
+
+dag = retraining_dag("{PIPELINE_FILE}")
+'''
+
+
+def write_pipeline(folder: Path, lines: list[str]) -> Path:
+    return write_project(folder, {PIPELINE_FILE: "\n".join([*lines, ""]).encode(), DAG_FILE: _DAG.encode()})
 
 
 def write_project(folder: Path, files: Mapping[str, bytes]) -> Path:

@@ -3,7 +3,6 @@
 import datetime as dt
 import functools
 import itertools
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -21,7 +20,7 @@ from mlcore.data.sources.source import Day
 from mlcore.data.sources.spool import Spool
 from mlcore.errors import ConfigError, MissingDataError
 
-URL_VARIABLE = "DATABASE_URL"
+HIDDEN_CONNECTION = "${DATABASE_URL}"
 _DAYS = 7
 _ROWS_A_DAY = 200_000
 _LONGEST_LAG_DAYS = 120
@@ -29,16 +28,11 @@ _RIPE_SHARE = 0.9
 """A day has its labels if it has this much of the best day's share of them."""
 
 
-@dataclass(frozen=True)
-class SampledQuery:
-    layout: Layout
-    connection: str
-    """As the pipeline file may state it."""
-    hides_url: bool
+def sample_query(query: str, connection: str, label: str, last_day: dt.date, folder: Path) -> tuple[Layout, str]:
+    """Save the first rows of the last week up to `last_day` that has its labels, in the folder.
 
-
-def sample_query(query: str, connection: str, label: str, last_day: dt.date, folder: Path) -> SampledQuery:
-    """Save the first rows of the last week up to `last_day` that has its labels, in the folder."""
+    Also returns the connection as a pipeline file may state it: a URL that holds a password stays out.
+    """
     try:
         data = Data.model_validate({"query": query, "connection": connection}, context={"is_file": True})
     except ValidationError as error:
@@ -55,9 +49,9 @@ def sample_query(query: str, connection: str, label: str, last_day: dt.date, fol
     lag_days = 1 + (first_seen - ripe[0]).days if first_seen and ripe[0] else 1
     layout = Layout("The query", Finder().files(str(folder)), ripe[0], lag_days=lag_days)
     if "${" in connection:
-        return SampledQuery(layout, connection, hides_url=False)
-    hides_url = is_url(data.connection) and len(secrets_in(url_of(data.connection))) > 1
-    return SampledQuery(layout, f"${{{URL_VARIABLE}}}" if hides_url else data.connection, hides_url)
+        return layout, connection
+    has_secret = is_url(data.connection) and len(secrets_in(url_of(data.connection))) > 1
+    return layout, HIDDEN_CONNECTION if has_secret else data.connection
 
 
 def _sampled_days(database: Database, query: str, label: str, days: list[Day], folder: Path) -> dict[Day, float]:

@@ -34,12 +34,10 @@ _CELLS_TRIED = 10
 _FOLDERS_TRIED = 50
 
 
-def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.ndarray]:
-    """Rows from files and batches that lie far apart, in their order, and the number of each row's file.
-
-    The label's column comes first, under the name `label`.
-    """
+def guess_columns(layout: Layout, label: str | None = None) -> list[Guess]:
+    """From rows of files and batches that lie far apart. The label's guess comes first, under the name `label`."""
     chosen = _chosen(layout)
+    label = label or next((name for file in reversed(chosen) for name in _header(file, layout) if name), "")
     settings = ParseSettings(columns=[Column(name=label, type="text")], csv=layout.csv, keeps_source=True)
     tables, numbers = [], []
     random = np.random.default_rng(0)
@@ -57,7 +55,9 @@ def sample_columns(layout: Layout, label: str) -> tuple[dict[str, pa.Array], np.
         raise DataError(f"{chosen[-1].url} has no rows to draft a pipeline from. Name a file that has some.")
     joined = _as_text_table(tables, label).append_column("", pa.array(np.concatenate(numbers)))
     joined = _thinned(joined, _CELLS, random)
-    return {name: simplified(joined[name]) for name in joined.column_names[:-1]}, joined[""].to_numpy()
+    files, urls = joined[""].to_numpy(), [file.url for file in chosen]
+    guesses = (guess_column(name, simplified(joined[name]), files) for name in joined.column_names[:-1])
+    return [_with_folder(guess, files, urls) for guess in guesses]
 
 
 def _chosen(layout: Layout) -> list[SourceFile]:
@@ -69,14 +69,6 @@ def _chosen(layout: Layout) -> list[SourceFile]:
         for index in np.linspace(0, len(files) - 1, _FILES).astype(int)
     }
     return [undigested(spread[url]) for url in sorted(spread)]
-
-
-def first_column(layout: Layout) -> str:
-    """For data that has no label to find its header by."""
-    names = [name for name in _header(undigested(layout.files[-1]), layout) if name]
-    if not names:
-        raise DataError(f"{layout.files[-1].url} has no rows to draft a pipeline from. Name a file that has some.")
-    return names[0]
 
 
 def _header(file: SourceFile, layout: Layout) -> list[str]:
@@ -122,13 +114,6 @@ def _as_text_table(tables: list[pa.Table], label: str) -> pa.Table:
             pa.table({name: _as_text_with_images(simplified(found.get(key, blank))) for key, name in spelled.items()})
         )
     return pa.concat_tables(parts)
-
-
-def guess_columns(layout: Layout, label: str) -> list[Guess]:
-    """The label's guess comes first."""
-    cells, files = sample_columns(layout, label)
-    urls = [file.url for file in _chosen(layout)]
-    return [_with_folder(guess_column(name, column, files), files, urls) for name, column in cells.items()]
 
 
 def guess_column(name: str, cells: pa.Array, files: np.ndarray) -> Guess:

@@ -91,6 +91,29 @@ def as_text(values: pa.Array) -> pa.Array:
     return pa.array(map(_text, values.to_pylist()), pa.string())
 
 
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """For a column whose stored type differs from one batch to the next."""
+    if first == second or pa.types.is_null(second):
+        return first
+    if pa.types.is_null(first):
+        return second
+    if {first, second} == {pa.int64(), pa.float64()}:
+        return pa.float64()
+    if pa.types.is_list(first) and pa.types.is_list(second):
+        items = common_type(first.value_type, second.value_type)
+        return pa.list_(items) if items == pa.float64() else pa.string()
+    return pa.string()
+
+
+def cast_to(column: pa.ChunkedArray | pa.Array, kind: pa.DataType) -> pa.Array:
+    """`kind` is a `common_type` of the column's own."""
+    if pa.types.is_null(column.type):
+        return pa.nulls(len(column), kind)
+    if column.type == kind:
+        return column
+    return as_text(simplified(column)) if kind == pa.string() else column.cast(kind, safe=False)
+
+
 def array_of(values: Sequence[Any]) -> pa.Array:
     """An array of Python values. Where their types differ or would lose digits, an array of their text."""
     kinds = set(map(type, values)) - {type(None)}

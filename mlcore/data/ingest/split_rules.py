@@ -99,7 +99,7 @@ def in_split(table: pa.Table, rule: SplitRule, split: SplitName) -> np.ndarray:
     days = day_range(rule, split)
     chosen = on_days(table, [days]) if days else np.ones(table.num_rows, bool)
     if rule.kind == "hash":
-        edges = [0, _train_share(rule), 1 - rule.test_share, 1]
+        edges = [0, 1 - rule.test_share - rule.eval_share, 1 - rule.test_share, 1]
         position = ("train", "eval", "test").index(split)
         buckets = table[BUCKET].to_numpy()
         chosen &= (edges[position] <= buckets) & (buckets < edges[position + 1])
@@ -168,10 +168,6 @@ def _default_days(rule: SplitRule, days: Sequence[dt.date]) -> int:
     # One horizon gives one window of each series. Where days are plentiful, take a week or three horizons.
     horizon = horizon_days(rule.windowing, days)
     return max(fewest, horizon, min(len(days) // 8, max(7, 3 * horizon)))
-
-
-def _train_share(rule: SplitRule) -> float:
-    return 1 - rule.test_share - rule.eval_share
 
 
 def _merged(ranges: Iterable[tuple[dt.date, dt.date]]) -> list[tuple[dt.date, dt.date]]:

@@ -92,14 +92,8 @@ def with_rows(database: Database, query: Query, use: Callable[["Spool"], T], eno
     """Give `use` the query's rows, or the first batches that hold `enough` of them."""
     from mlcore.data.sources.spool import spooled
 
-    def first(tables: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
-        rows = 0
-        while rows < enough and (table := next(tables, None)) is not None:
-            rows += table.num_rows
-            yield table
-
     def keep(tables: Iterator["pa.Table"]) -> T:
-        with spooled(first(tables)) as spool:
+        with spooled(tables, enough) as spool:
             return use(spool)
 
     return database.read(query, keep)

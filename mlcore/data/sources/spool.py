@@ -1,5 +1,7 @@
 """Holds a stream of tables on the local disk, to name their rows by content and write them as one Parquet file."""
 
+import functools
+import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlcore.data.columns.cells import as_text, is_binary, is_moment, is_numeric, simplified, unmarked
+from mlcore.data.columns.cells import (
+    as_text,
+    cast_to,
+    common_type,
+    is_binary,
+    is_moment,
+    is_numeric,
+    simplified,
+    unmarked,
+)
 from mlcore.data.hashing import row_hashes
 from mlcore.data.readers.names import flattened, name_key
 from mlcore.errors import ConfigError
@@ -19,7 +30,7 @@ from mlcore.storage.fingerprints import fingerprint
 class Spool:
     """A column's type is settled after the last row, because SQLite, for one, lets it differ from row to row."""
 
-    def __init__(self, tables: Iterable[pa.Table], folder: Path) -> None:
+    def __init__(self, tables: Iterable[pa.Table], folder: Path, enough: float) -> None:
         self._parts: list[Path] = []
         self.rows = 0
         kinds: dict[str, set[pa.DataType]] = {}
@@ -35,7 +46,9 @@ class Spool:
             self._parts.append(folder / f"{len(self._parts)}.arrow")
             with pa.ipc.new_stream(str(self._parts[-1]), table.schema) as writer:
                 writer.write_table(table)
-        self.schema = pa.schema({name: _common(found - {pa.null()}) for name, found in kinds.items()})
+            if self.rows >= enough:
+                break
+        self.schema = pa.schema({name: functools.reduce(common_type, found) for name, found in kinds.items()})
 
     def digest(self) -> str:
         """The same for the same rows in any order. A row that is there twice counts twice."""
@@ -66,13 +79,14 @@ class Spool:
             with pa.OSFile(str(part)) as stream:
                 table = pa.ipc.open_stream(stream).read_all()
             if table.num_rows:
-                yield [_as(simplified(table[field.name]), field.type) for field in self.schema]
+                yield [cast_to(simplified(table[field.name]), field.type) for field in self.schema]
 
 
 @contextmanager
-def spooled(tables: Iterable[pa.Table]) -> Iterator[Spool]:
+def spooled(tables: Iterable[pa.Table], enough: float = math.inf) -> Iterator[Spool]:
+    """It takes no more tables once it has `enough` rows."""
     with tempfile.TemporaryDirectory(prefix="mlcore-") as folder:
-        yield Spool(tables, Path(folder))
+        yield Spool(tables, Path(folder), enough)
 
 
 def _storable(column: pa.ChunkedArray) -> pa.Array:
@@ -85,15 +99,3 @@ def _storable(column: pa.ChunkedArray) -> pa.Array:
         return pa.array(values.to_pylist(), pa.list_(kind.value_type))
     held = (is_numeric, is_moment, is_binary, pa.types.is_decimal, pa.types.is_nested, pa.types.is_null)
     return values if any(test(kind) for test in held) else as_text(values)
-
-
-def _common(kinds: set[pa.DataType]) -> pa.DataType:
-    if kinds == {pa.int64(), pa.float64()}:
-        return pa.float64()
-    return next(iter(kinds), pa.null()) if len(kinds) < 2 else pa.string()
-
-
-def _as(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_null(values.type):
-        return pa.nulls(len(values), kind)
-    return as_text(values) if kind == pa.string() else values.cast(kind, safe=False)

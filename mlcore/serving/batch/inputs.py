@@ -9,7 +9,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from mlcore.data.columns.cells import as_text, simplified
+from mlcore.data.columns.cells import cast_to, common_type
 from mlcore.data.readers.digests import undigested
 from mlcore.data.readers.formats import format_of
 from mlcore.data.readers.paths import Finder
@@ -50,7 +50,7 @@ def source_schema(files: list[SourceFile], settings: ParseSettings) -> pa.Schema
             assert batch.source is not None
             absent &= set(batch.absent)
             for name, kind in zip(_distinct_names(batch.source), batch.source.schema.types, strict=True):
-                types[name] = _common_type(types.get(name, pa.null()), kind)
+                types[name] = common_type(types.get(name, pa.null()), kind)
         check_columns(file, absent)
     return pa.schema(types.items())
 
@@ -76,15 +76,7 @@ def list_bad_rows(bad: list[BadRow], target: Location) -> None:
 def conformed(source: pa.Table, schema: pa.Schema) -> list[pa.Array]:
     """The batch's columns, as `source_schema` lays them out."""
     present = dict(zip(_distinct_names(source), source.columns, strict=True))
-    columns = []
-    for field in schema:
-        column = present.get(field.name)
-        if column is None or pa.types.is_null(column.type):
-            column = pa.nulls(source.num_rows, field.type)
-        elif column.type != field.type:
-            column = as_text(simplified(column)) if field.type == pa.string() else column.cast(field.type, safe=False)
-        columns.append(column)
-    return columns
+    return [cast_to(present.get(field.name, pa.nulls(source.num_rows)), field.type) for field in schema]
 
 
 def _distinct_names(table: pa.Table) -> list[str]:
@@ -95,19 +87,6 @@ def _distinct_names(table: pa.Table) -> list[str]:
         names.append(f"{name}.{seen[name]}" if seen[name] else name)
         seen[name] += 1
     return names
-
-
-def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if first == second or pa.types.is_null(second):
-        return first
-    if pa.types.is_null(first):
-        return second
-    if {first, second} == {pa.int64(), pa.float64()}:
-        return pa.float64()
-    if pa.types.is_list(first) and pa.types.is_list(second):
-        items = _common_type(first.value_type, second.value_type)
-        return pa.list_(items) if items == pa.float64() else pa.string()
-    return pa.string()
 
 
 @dataclass(frozen=True)
