@@ -5,22 +5,22 @@ import functools
 from collections.abc import Collection
 from dataclasses import replace
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import DAY
-from mlcore.data.events.index import on_beam
+from mlcore.data.events.index import obtain_all
 from mlcore.data.events.logs import Log, title_of
 from mlcore.data.events.needs import Span, config_of, role_of
-from mlcore.data.events.passes import store_day
 from mlcore.data.events.rows import BuiltRows, EventRows
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.ingest.stored import StoredPartition
+from mlcore.data.readers.batches import Batch
 from mlcore.errors import DataError, MissingDataError
 from mlcore.records.data import ParsedPartition, Partition
 from mlcore.runs.plan import Plan
+from mlcore.storage import Location
 from mlcore.storage.fingerprints import fingerprint, library_line
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.verdicts import RuleKeys
@@ -83,21 +83,22 @@ def _profiled_days(view: Pipeline, log: Log) -> list[StoredPartition]:
         digests = [log.digests(by, Span(day, day)) for by in groupings]
         return fingerprint(library_line(), profiling, day, log.events_in(Span(day, day)), digests)
 
-    keys = {day: key_of(day) for day in shards if shards[day]}
-    new = [(day, key, shards[day]) for day, key in keys.items() if outputs.find(key) is None]
-    on_beam(view, functools.partial(_profile, workspace, profiling), new)
+    work = {key_of(day): (day, paths) for day, paths in shards.items() if paths}
     file, stored = log.partitions[0].source.files[0], []
-    for day, key in keys.items():
+    for key, output in obtain_all(view, outputs, functools.partial(_write_day, workspace, profiling), work).items():
         # A verdict goes by the digests of a day's files, and the whole file has another one every night.
-        source = Partition(date=day, role=role_of(log.name), files=[file.model_copy(update={"digest": key})])
-        if output := outputs.find(key):
-            stored.append(StoredPartition.of(source, output))
+        source = Partition(date=work[key][0], role=role_of(log.name), files=[file.model_copy(update={"digest": key})])
+        stored.append(StoredPartition.of(source, output))
     return stored
 
 
-def _profile(workspace: Workspace, profiling: ProfileSettings, task: tuple[dt.date, str, list[str]]) -> None:
-    day, key, paths = task
-    tables = (read_shards([(workspace.home / path).url]) for path in paths)
-    store_day(
-        workspace, key, day, profiling, ((each.filter(pc.equal(each[DAY], pa.scalar(day))), 0) for each in tables)
+def _write_day(
+    workspace: Workspace, profiling: ProfileSettings, task: tuple[dt.date, list[str]], folder: Location
+) -> ParsedPartition:
+    from mlcore.data.ingest.parsing import write_day
+
+    day, paths = task
+    tables = (read_shards([workspace.home / path]) for path in paths)
+    return write_day(
+        workspace, profiling, day, (Batch(each.filter(pc.equal(each[DAY], day))) for each in tables), folder
     )

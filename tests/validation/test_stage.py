@@ -123,9 +123,10 @@ def test_a_file_that_is_read_while_its_bytes_are_written_again_is_not_remembered
 def test_a_file_that_a_worker_cannot_see_is_not_remembered_as_broken(project, monkeypatch):
     def unmounted(*arguments):
         (project.folder / "data").rename(project.folder / "elsewhere")
-        part = parse(*arguments)
-        (project.folder / "elsewhere").rename(project.folder / "data")
-        return part
+        try:
+            return parse(*arguments)
+        finally:
+            (project.folder / "elsewhere").rename(project.folder / "data")
 
     project.write_days([0])
     parse = ingest._parse

@@ -8,7 +8,7 @@ from mlcore.config import Pipeline
 from mlcore.data.columns.declared import columns_of
 from mlcore.data.events import needs
 from mlcore.data.events.reading import parsing_of_rows
-from mlcore.data.ingest.partitions import by_key, stored_partitions
+from mlcore.data.ingest.partitions import partition_keys, read_partitions
 from mlcore.data.ingest.profiles import ProfileSettings
 from mlcore.data.readers.settings import parse_settings
 from mlcore.errors import ConfigError, DataError
@@ -40,7 +40,7 @@ def validate_key(run: Run) -> str:
     return fingerprint(
         REVISION,
         RuleKeys.of(plan),
-        list(by_key(plan.partitions, parse_settings(config, plan.code), ProfileSettings.of(config))),
+        partition_keys(plan.partitions, parse_settings(config, plan.code), ProfileSettings.of(config)),
         _accepted(plan),
         _is_dated_by_column(config) and (plan.date, config.data.window_days),
         (config.data.max_bad_rows, config.validation.on_anomaly, config.split.find_entities),
@@ -72,12 +72,10 @@ def _make(run: Run, files: Location) -> Validated:
     given = schema.parse_schema(plan.attachments[schema_file], schema_file) if schema_file else None
     parsing, profiling = parsing_of_rows(config, plan.code), ProfileSettings.of(config)
     if config.uses_events:
-        keyed, rows = {}, logs.checked_rows(plan, _accepted(plan))
+        keys, rows = [], logs.checked_rows(plan, _accepted(plan))
     else:
-        keyed, first = by_key(plan.partitions, parsing, profiling), config.data.first_day(plan.date)
-        rows = BuiltRows(
-            stored_partitions(run.workspace, keyed, parsing, profiling, config.beam.args, plan.date, first)
-        )
+        keys, days = partition_keys(plan.partitions, parsing, profiling), needs.window_of(config, plan.date)
+        rows = BuiltRows(read_partitions(run.workspace, config, plan.partitions, parsing, days))
     judged = window.judge_window(run.workspace, config, rows.partitions, RuleKeys.of(plan), _accepted(plan), given)
     newest = outcome.newest_of(judged, rows.newest_day or plan.date)
     summary = outcome.summarise(run.workspace, config, judged, newest, given)
@@ -115,7 +113,7 @@ def _make(run: Run, files: Location) -> Validated:
         left_out=summary.left_out,
         notes=summary.notes,
         warnings=warnings,
-        partition_keys=list(dict.fromkeys([*keyed, *(each.key for each in read)])),
+        partition_keys=list(dict.fromkeys([*keys, *(each.key for each in read)])),
         shard_keys=[shard.key for each in read for shard in each.shards if shard.key],
         grouping=grouping,
     )
