@@ -73,7 +73,7 @@ class Preprocessor:
 
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
         """The user's `preprocessing_fn` takes the place of mlcore's own handling of the features."""
-        from mlcore.data.ingest.pieces import sample_rows
+        from mlcore.data.ingest.sample import sample_rows
         from mlcore.data.run_splits import splits_of
         from mlcore.features.transform.encoders import TableEncoder
         from mlcore.features.transform.text_lengths import default_length_texts, with_text_lengths

@@ -12,7 +12,8 @@ from mlcore.data.columns.cells import as_text, simplified
 from mlcore.data.columns.declared import BUCKET, Column
 from mlcore.data.hashing import row_hashes
 from mlcore.data.ingest.entities import Values, find_copies, find_entities, group_sizes, is_common, names_entities
-from mlcore.data.ingest.pieces import read_shards, shuffled
+from mlcore.data.ingest.pieces import read_shards
+from mlcore.data.ingest.sample import shuffled
 from mlcore.data.readers.names import flattened, name_key
 from mlcore.data.readers.reading import read_pieces
 from mlcore.data.readers.rows import FilePiece

@@ -19,7 +19,6 @@ from mlcore.tasks import task_class
 
 _PIECE_ROWS = 250_000
 _PIECE_CELLS = 8_000_000
-_SAMPLE_ROWS = 2000
 
 
 class Piece(Protocol):
@@ -78,17 +77,6 @@ def write_shard(table: pa.Table, home: Location, file: Location) -> Shard:
     with file.parent.staged() as folder:
         pq.write_table(table, folder / file.name, write_statistics=False)
         return Shard(path=home.relative(file), rows=pq.read_metadata(folder / file.name).num_rows)
-
-
-def sample_rows(home: Location, partitions: Sequence[ParsedPartition], names: list[str]) -> pa.Table:
-    """A few thousand rows, from the first, a middle and the last shard, for the decisions that need no more."""
-    shards = [home / shard.path for each in partitions for shard in each.shards]
-    chosen = np.unique(np.linspace(0, len(shards) - 1, 3).astype(int))
-    return pa.concat_tables(shuffled(read_shards([shards[index]], names), _SAMPLE_ROWS) for index in chosen)
-
-
-def shuffled(rows: pa.Table, limit: int) -> pa.Table:
-    return rows.take(np.random.default_rng(0).permutation(rows.num_rows)[:limit])
 
 
 def as_lists(values: np.ndarray) -> pa.FixedSizeListArray:

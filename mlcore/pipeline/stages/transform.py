@@ -25,7 +25,7 @@ def transform(run: Run) -> Output[Transformed]:
 
 
 def _make(run: Run, folder: Location) -> Transformed:
-    from mlcore.data.ingest.pieces import sample_rows
+    from mlcore.data.ingest.sample import sample_rows
     from mlcore.data.ingest.series_keys import MixedSeries, with_likely_key
     from mlcore.data.readers.settings import parse_settings
     from mlcore.features.transform.precision import check_precision
