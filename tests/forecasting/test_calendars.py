@@ -82,7 +82,7 @@ def test_a_time_without_a_zone_keeps_its_clock(tmp_path):
 def test_the_graph_takes_the_same_steps_as_the_windows(tmp_path, times):
     settings = {"schedule": {"timezone": "Europe/Berlin"}, "forecast": {"horizon": 7}}
     windowing = Parsed(tmp_path, at(times), zoned=True, **settings).rule.windowing
-    moments = Steps.of(windowing).after(np.array([times[-1].value // 1000]), np.arange(-3, 8))
+    moments = Steps(windowing).after(np.array([times[-1].value // 1000]), np.arange(-3, 8))
     assert_array_equal(in_graph(times[-4:], windowing)[0], to_clock(moments, "Europe/Berlin") // 10**6)
 
 

@@ -31,6 +31,12 @@ def test_the_scale_of_mase_is_each_series_own_change_over_a_season_before_the_wi
     assert lists(table, SCALE).tolist() == [[7], [21]]
 
 
+def test_under_a_season_of_history_the_scale_is_the_change_over_a_step(tmp_path):
+    """Without a scale, a blend of a year's weekly data had no error to weigh its members by."""
+    table = Parsed(tmp_path, counting(range(30), step="7D"), split={"test_days": 2}).windows("test")
+    assert lists(table, SCALE).tolist() == [[1]]
+
+
 @pytest.mark.parametrize(
     ("changes", "point", "metric"),
     [

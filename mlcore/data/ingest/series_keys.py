@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -24,8 +24,8 @@ class MixedSeries(DataError):
     """Many rows share a series and a step, with different labels."""
 
 
-def check_conflicts(conflicts: int, mixed_series: int, rows: int, windowing: Windowing) -> None:
-    if mixed_series or conflicts > _MOST_CONFLICTS * rows:
+def check_conflicts(repeats: Mapping[str, int], rows: int, windowing: Windowing) -> None:
+    if (conflicts := repeats["conflicts"]) > _MOST_CONFLICTS * rows or repeats["mixed"]:
         key = " and ".join(map(repr, windowing.keys))
         raise MixedSeries(
             f"{conflicts:,} of {rows:,} rows have the same {f'{key} and the same ' if key else ''}step of "

@@ -4,6 +4,7 @@ A window is named by its origin: the row, with a label, on which its history end
 their windows here.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -31,7 +32,7 @@ class Timeline:
     """One row for each step of each series. Of several, the last one that has a label is kept."""
 
     def __init__(self, table: pa.Table, windowing: Windowing) -> None:
-        self.windowing, self.steps = windowing, Steps.of(windowing)
+        self.windowing, self.steps = windowing, Steps(windowing)
         series, times = series_of(table, windowing.keys), micros_of(table[windowing.time_column])
         labels = np.stack([table[name].to_numpy() for name in windowing.labels], axis=1)
         has_label = np.isfinite(labels).any(axis=1)
@@ -42,23 +43,24 @@ class Timeline:
         kept = self._order[np.flatnonzero(np.diff(places[self._order], append=-1))]
 
         self.table = table.take(kept).combine_chunks()
-        self.duplicates = table.num_rows - len(kept)
+        duplicates = table.num_rows - len(kept)
         winners = np.repeat(kept, np.diff(self._firsts, append=len(places)))
         days = table[DAY].cast(pa.int32()).fill_null(0).to_numpy()
         differs = (np.abs(labels[self._order] - labels[winners]) > 0).any(axis=1)
         timed = self._order[self._has_label]
-        timed = timed[np.lexsort((times[timed], series[timed]))] if self.duplicates else timed
+        timed = timed[np.lexsort((times[timed], series[timed]))] if duplicates else timed
         own_steps = _own_steps(series[timed], self.steps.intervals(times[timed]), series.max(initial=-1) + 1)
         # Where absent rows are zeros, rows that come once a week say nothing about the step.
         is_off_step = (own_steps < 1) | ((own_steps > 1) & (not windowing.absent_is_zero))
         self.off_step = is_off_step[series[kept]]
         """For each row, whether its series has a step of its own, as weekly totals have among daily ones."""
         differs &= (days[self._order] == days[winners]) & ~is_off_step[series[self._order]]
-        self.conflicts = int(np.count_nonzero(differs))
-        """Rows that gave way to one with other labels, though it came on the same day and so is no correction."""
-        conflicts = np.bincount(series[self._order], differs)
-        self.mixed = int(np.count_nonzero(conflicts >= np.maximum(_FEWEST_CONFLICTS, np.bincount(series[kept]) / 2)))
-        """Series that have such a row on most of their steps, and so are really several."""
+        mixed = np.bincount(series[self._order], differs) >= np.maximum(
+            _FEWEST_CONFLICTS, np.bincount(series[kept]) / 2
+        )
+        self.repeats = Counter(duplicates=duplicates, conflicts=int(differs.sum()), mixed=int(mixed.sum()))
+        """The rows that gave way to another; those of them that had other labels, though they came on the same day and
+        so were not corrected; and the series that have such a row on most steps, and so are really several."""
         self.series, self.times = series[kept], times[kept]
         self.places = places[kept]
         """Ascending. Within a series, the difference of two is a number of steps."""
@@ -92,15 +94,21 @@ class Timeline:
         fits = (self.behind[rows] >= self.windowing.min_history) & (self.ahead[rows] >= (1 if partial else horizon))
         return rows[fits & is_target[following] & (self.gaps[1:] < horizon) & ~self.off_step[rows]]
 
-    def first_rows(self, chosen: np.ndarray) -> np.ndarray:
-        """The first row of each series whose rows the mask chooses."""
-        return np.flatnonzero(chosen & (np.diff(self.series, prepend=-1) != 0))
+    def named(self, rows: np.ndarray) -> str:
+        """For a message: how many series these rows are of, and the keys of the first few."""
+        if not self.windowing.keys:
+            return "the series"
+        firsts = np.searchsorted(self.series, np.unique(self.series[rows]))
+        shown = self.table.select(self.windowing.keys).take(firsts[:_NAMED_SERIES]).to_pylist()
+        names = ["/".join(map(repr, each.values())) for each in shown] + ["..."] * (len(firsts) > _NAMED_SERIES)
+        return f"{len(firsts):,} series ({', '.join(names)})"
 
-    def names(self, rows: np.ndarray) -> list[str]:
-        """The keys of the first few of these rows, as a message shows them. Empty for one series with no key."""
-        keys = self.windowing.keys
-        shown = self.table.select(keys).take(rows[:_NAMED_SERIES]).to_pylist() if keys else []
-        return ["/".join(map(repr, each.values())) for each in shown]
+    def off_step_note(self) -> str:
+        return (
+            f"The rows of {self.named(self.off_step)} come at another step than {self.windowing.step}, so they are "
+            "left out and get no forecast. Give them a pipeline of their own, or bring them to one row for each step. "
+            "If a step without a row had a value of 0, set `forecast.absent: zero`."
+        )
 
     def rows_at(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """The rows that lie these steps after each origin, as [origins, offsets], or ABSENT."""
@@ -151,27 +159,18 @@ class Timeline:
         return np.where(np.isnan(values), self.labels[origins, None], values)
 
     def scales(self, origins: np.ndarray) -> np.ndarray:
-        """[origins, labels]: the mean absolute change over a season, in all the series' history. 0 if there is none."""
-        earlier = self.rows_at(np.arange(len(self.places)), np.array([-self.windowing.season]))[:, 0]
+        """[origins, labels]: the mean absolute change over a season, in all the series' history.
+
+        Until that shows a change, as in the first year of weekly data, it is over one step. It is 0 if there is none.
+        """
+        over_season, over_step = (self._mean_changes(steps)[origins] for steps in (self.windowing.season, 1))
+        return np.where(over_season > 0, over_season, over_step)
+
+    def _mean_changes(self, steps: int) -> np.ndarray:
+        earlier = self.rows_at(np.arange(len(self.places)), np.array([-steps]))[:, 0]
         changes = pd.DataFrame(np.abs(self.labels - self.labels_at(earlier)))
-        totals, counts = (
-            each.groupby(self.series).cumsum().to_numpy() for each in (changes.fillna(0), changes.notna())
-        )
-        return np.asarray(totals[origins] / counts[origins].clip(1))
-
-
-def some_series(count: int, names: Sequence[str]) -> str:
-    """For a message: how many series, and the first few of their `names`."""
-    shown = [*names[:_NAMED_SERIES], *["..."] * (count > _NAMED_SERIES)]
-    return f"{count:,} series ({', '.join(shown)})" if names else "the series"
-
-
-def off_step_text(count: int, names: Sequence[str], windowing: Windowing) -> str:
-    return (
-        f"The rows of {some_series(count, names)} come at another step than {windowing.step}, so they are left out "
-        "and get no forecast. Give them a pipeline of their own, or bring them to one row for each step. If a step "
-        "without a row had a value of 0, set `forecast.absent: zero`."
-    )
+        totals, counts = (each.groupby(self.series).cumsum() for each in (changes.fillna(0), changes.notna()))
+        return np.asarray(totals / counts.clip(lower=1))
 
 
 def series_of(table: pa.Table, keys: Sequence[str]) -> np.ndarray:

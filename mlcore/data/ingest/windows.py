@@ -39,10 +39,6 @@ class Windows:
     groups: int = 1
     part: int = 0
     parts: int = 1
-    share: float = 1.0
-    """At most this many windows are kept for each row of the split."""
-    most: int = 0
-    """Of all the groups together."""
     delivered: tuple[dt.date, ...] | None = None
     """The days that have a partition, if the source has one for each. On any other, an absent row is no zero."""
     earlier: tuple[tuple[str, Windowing], ...] = ()
@@ -55,7 +51,7 @@ class Windows:
 
     def read(self) -> pa.Table:
         timeline, is_target, days = self.load()
-        origins = np.array_split(self.sampled(self.origins(timeline, is_target), is_target), self.parts)[self.part]
+        origins = np.array_split(self.sampled(self.origins(timeline, is_target)), self.parts)[self.part]
         rows = timeline.horizon_rows(origins)
         in_stretch = np.arange(self.windowing.horizon) < timeline.ahead[origins, None]
         counted = (rows != ABSENT) & is_target[rows] & in_stretch
@@ -110,30 +106,24 @@ class Windows:
     def origins(self, timeline: Timeline, is_target: np.ndarray) -> np.ndarray:
         return timeline.origins(is_target, self.rule.partial_horizons == self.split)
 
-    def sampled(self, origins: np.ndarray, is_target: np.ndarray) -> np.ndarray:
+    def sampled(self, origins: np.ndarray) -> np.ndarray:
         """At random, because a fixed stride could fall in step with the season."""
-        wanted = min(len(origins), math.ceil(self.share * np.count_nonzero(is_target)))
-        if self.windowing.absent_is_zero:
-            wanted = min(len(origins), math.ceil(self.most / self.groups))
+        wanted = min(len(origins), math.ceil(_most_windows(self.config, self.split) / self.groups))
         return np.sort(np.random.default_rng(self.group).choice(origins, wanted, replace=False))
 
     def _readable(self, table: pa.Table, role: Role) -> pa.Table:
         table = with_blanks_for(table, self.rule.wild_labels)
-        wanted = Steps.of(self.windowing).is_open(micros_of(table[self.windowing.time_column]))
+        wanted = Steps(self.windowing).is_open(micros_of(table[self.windowing.time_column]))
         if role == "data":
             first, last = _readable_days(self.rule, self.split)
             assert self.config.forecast
             if self.rule.partial_horizons == self.split and self.config.forecast.known_future:
-                table, last = self._unlabelled_after(table, last), dt.date.max
+                # A horizon that reaches past the split still has the values that are known in advance, as in serving.
+                for name in self.windowing.labels:
+                    table = _blanked(table, name, pc.greater(table[DAY], last))
+                last = dt.date.max
             wanted &= on_days(table, [(first, last)])
         return table.filter(pa.array(wanted))
-
-    def _unlabelled_after(self, table: pa.Table, day: dt.date) -> pa.Table:
-        """A horizon that reaches past the split still has the values that are known in advance, as in serving."""
-        is_later = pc.greater(table[DAY], day)
-        for name in self.windowing.labels:
-            table = _blanked(table, name, is_later)
-        return table
 
     def _of_group(self, table: pa.Table) -> pa.Table:
         if self.groups == 1:
@@ -167,12 +157,12 @@ def windows_of(
     config: Pipeline, home: Location, partitions: Sequence[ParsedPartition], rule: SplitRule, split: SplitName
 ) -> list[Windows]:
     """Series are grouped to bound the rows in memory, and a group's windows are divided to bound the cells."""
-    assert config.forecast and rule.windowing
-    first, last = _readable_days(rule, split)
+    assert rule.windowing
+    (first, last), roles = _readable_days(rule, split), SPLITS[: SPLITS.index(split) + 1]
     read = [
         each
         for each in partitions
-        if (any(first <= day <= last for day in each.days) if each.role == "data" else _precedes(each.role, split))
+        if (any(first <= day <= last for day in each.days) if each.role == "data" else each.role in roles)
     ]
     shards = [((home / shard.path).url, each.role) for each in read for shard in each.shards]
     if split in rule.ready_made:
@@ -183,14 +173,13 @@ def windows_of(
         return []
     rows = _rows_on(read, (first, last)) + sum(each.rows for each in read if each.role != "data")
     groups = math.ceil(rows / _GROUP_ROWS) if rule.windowing.series_key else 1
-    most = math.ceil(config.forecast.max_windows * (1 if split == "train" else _HELD_OUT_SHARE))
     # Nothing says beforehand how many absent rows there are.
-    windows = most if rule.windowing.absent_is_zero else min(own, most)
+    windows = min(math.inf if rule.windowing.absent_is_zero else own, _most_windows(config, split))
     delivered = tuple(each.date for each in partitions if each.date) if config.data.dated else None
     cells = sum(math.prod(shape) for shape in rule.windowing.shapes.values()) + 2 * rule.windowing.horizon
     parts = math.ceil(windows * cells / groups / _PIECE_CELLS)
     return [
-        Windows(shards, split, rule, config, group, groups, part, parts, windows / own, windows, delivered)
+        Windows(shards, split, rule, config, group, groups, part, parts, delivered)
         for group in range(groups)
         for part in range(parts)
     ]
@@ -213,8 +202,9 @@ def _readable_days(rule: SplitRule, split: SplitName) -> tuple[dt.date, dt.date]
     return rule.first_day, days[1]
 
 
-def _precedes(role: Role, split: SplitName) -> bool:
-    return SPLITS.index(role) <= SPLITS.index(split)
+def _most_windows(config: Pipeline, split: SplitName) -> float:
+    assert config.forecast
+    return config.forecast.max_windows * (1 if split == "train" else _HELD_OUT_SHARE)
 
 
 def _rows_on(partitions: Sequence[ParsedPartition], days: tuple[dt.date, dt.date] | None) -> int:

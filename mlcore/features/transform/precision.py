@@ -9,7 +9,7 @@ import pyarrow as pa
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import columns_of
 from mlcore.data.ingest.pieces import flat_values
-from mlcore.data.ingest.timeline import Timeline, some_series
+from mlcore.data.ingest.timeline import Timeline
 from mlcore.errors import DataError
 
 _MOST_ROUNDING = 0.01
@@ -44,9 +44,9 @@ def lost_steps(timeline: Timeline) -> str | None:
         )
         if len(lost := np.flatnonzero((counts >= _FEWEST_CHANGES) & (2 * rounded > counts))):
             own = moves & (series == lost[0])
-            level, names = np.median(values[1:][own]), timeline.names(np.searchsorted(timeline.series, lost))
+            level, names = np.median(values[1:][own]), timeline.named(np.isin(timeline.series, lost))
             return (
-                f"In {some_series(len(lost), names)}, the label {name!r} moves by about {np.median(changes[own]):.3g} "
+                f"In {names}, the label {name!r} moves by about {np.median(changes[own]):.3g} "
                 f"a step around {level:,.10g}, where the model's float32 has steps of {_step(level):.3g}, so its "
                 "changes are lost. Forecast its change from step to step, or subtract a constant from each series."
             )

@@ -11,7 +11,6 @@ from mlcore.data.beam import run_each
 from mlcore.data.ingest.pieces import Piece
 from mlcore.data.ingest.series_keys import check_conflicts
 from mlcore.data.ingest.split_rules import day_range
-from mlcore.data.ingest.timeline import off_step_text
 from mlcore.data.ingest.windows import Windows
 from mlcore.errors import DataError
 from mlcore.features.transform.precision import lost_steps
@@ -28,12 +27,12 @@ def take_census(
     groups = [each for split in pieces.values() for each in split if isinstance(each, Windows) and each.part == 0]
     counts: dict[SplitName, Counter[str]] = {group.split: Counter() for group in groups}
     off_step: list[str] = []
-    for group, (counted, names) in zip(groups, run_each(_count, groups, config.beam.args, exchange), strict=True):
+    for group, (counted, note) in zip(groups, run_each(_count, groups, config.beam.args, exchange), strict=True):
         counts[group.split].update(counted)
-        off_step += names if group.split == "test" else []
+        off_step += [note] if note and group.split == "test" else []
     # The test split reads every row, as history.
     total = counts["test"]
-    check_conflicts(total["conflicts"], total["mixed"], total["labelled"] + total["duplicates"], windowing)
+    check_conflicts(total, total["labelled"] + total["duplicates"], windowing)
     remarks = {
         "duplicates": "Rows that repeat a step of their series, and gave way to a later row: {:,}."
         + ("" if windowing.series_key else " If they belong to different series, set forecast.series_key."),
@@ -47,9 +46,7 @@ def take_census(
     if windowing.weekdays:
         days = ", ".join(calendar.day_abbr[day] for day in windowing.weekdays)
         notes.append(f"Steps fall only on {days}. Other weekdays have next to no labels, and are left out.")
-    if total["off_step"]:
-        notes.append(off_step_text(total["off_step"], off_step, windowing))
-    notes += [text.format(total[name]) for name, text in remarks.items() if total[name]]
+    notes += off_step + [text.format(total[name]) for name, text in remarks.items() if total[name]]
     for split, counted in counts.items():
         if not counted["windows"]:
             raise DataError(f"{_why_empty(rule, split)} {' '.join(notes)}")
@@ -61,31 +58,27 @@ def take_census(
     return notes, total["duplicates"] + total["unlabelled"] + total["short_rows"]
 
 
-def _count(group: Windows) -> tuple[dict[str, int], list[str]]:
-    """The counts, and the names of some series that have another step."""
+def _count(group: Windows) -> tuple[dict[str, int], str]:
+    """The counts, and a note if some series have another step."""
     timeline, is_target, _ = group.load()
     if lost := lost_steps(timeline):
         raise DataError(lost)
-    off_step, gaps = timeline.first_rows(timeline.off_step), timeline.gaps[~timeline.off_step[timeline.labelled]]
+    gaps = timeline.gaps[~timeline.off_step[timeline.labelled]]
     origins, longest = group.origins(timeline, is_target), group.windowing.max_gap
     usable = np.unique(timeline.series[timeline.origins(np.ones_like(is_target), bool(group.rule.partial_horizons))])
-    series = len(np.unique(timeline.series))
     counts = {
         "windows": len(origins),
-        "sampled": len(group.sampled(origins, is_target)),
-        "series": series,
-        "duplicates": timeline.duplicates,
-        "conflicts": timeline.conflicts,
-        "mixed": timeline.mixed,
+        "sampled": len(group.sampled(origins)),
+        "series": len(np.unique(timeline.series)),
         "labelled": len(timeline.labelled),
         "unlabelled": timeline.table.num_rows - len(timeline.labelled),
         "short_gaps": np.count_nonzero((gaps > 0) & (gaps <= longest)),
         "long_gaps": np.count_nonzero(gaps > longest),
-        "short_series": series - len(usable) - len(off_step),
-        "off_step": len(off_step),
+        "short_series": len(np.setdiff1d(timeline.series[~timeline.off_step], usable)),
         "short_rows": np.count_nonzero(~np.isin(timeline.series[timeline.labelled], usable)),
     }
-    return {name: int(count) for name, count in counts.items()}, timeline.names(off_step)
+    note = timeline.off_step_note() if timeline.off_step.any() else ""
+    return {name: int(count) for name, count in (counts | timeline.repeats).items()}, note
 
 
 def _why_empty(rule: SplitRule, split: SplitName) -> str:

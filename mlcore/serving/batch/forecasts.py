@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mlcore.config.forecast import quantile_name
 from mlcore.data.columns.timestamp.clock import to_clock
-from mlcore.data.ingest.timeline import ABSENT, Timeline, off_step_text, some_series
+from mlcore.data.ingest.timeline import ABSENT, Timeline
 from mlcore.errors import DataError
 from mlcore.features.transform.precision import lost_steps
 from mlcore.records.model import LabelSpec, ModelSpec
@@ -38,21 +38,20 @@ def _tables(job: Job) -> Iterator[pa.Table]:
                 f"The input has no value of {', '.join(map(repr, windowing.labels))}. A forecast continues each "
                 f"series' history, so give its last {windowing.input_window} steps."
             )
-        share, served = job.shard.range_of(history.series), None
+        share = job.shard.range_of(history.series)
         size = max(1, _CELLS_A_BATCH // sum(math.prod(each.shape) for each in spec.inputs))
         # A shard without a series still needs the columns.
         for timeline, is_wanted in history.groups(share or range(1)):
-            if len(timeline.first_rows(timeline.off_step)) == history.series:
-                raise DataError(_off_step(timeline))
+            if len(np.unique(timeline.series[timeline.off_step])) == history.series:
+                raise DataError(timeline.off_step_note())
             if lost := lost_steps(timeline):
                 job.check.add_anomaly(lost)
             origins, is_wanted = _last_labelled(timeline), is_wanted & bool(share)
             _check_future(timeline, origins, spec)
-            if served is None:
-                served = job.model.predictor
-                none = np.zeros((0, *spec.label.shape, len(spec.label.quantiles)), np.float32)
-                columns = _forecast_columns(spec.label, {"prediction": none.sum(axis=3), "quantiles": none})
-                yield _as_rows(history, timeline, origins[:0], columns)
+            none = np.zeros((0, *spec.label.shape, len(spec.label.quantiles)), np.float32)
+            yield _as_rows(
+                history, timeline, origins[:0], spec.label, {"prediction": none.sum(axis=3), "quantiles": none}
+            )
             # Every shard scores the same batches: the last digits of a result can depend on the size of its batch.
             for batch in (origins[start : start + size] for start in range(0, len(origins), size)):
                 if (kept := is_wanted[batch]).any():
@@ -61,26 +60,25 @@ def _tables(job: Job) -> Iterator[pa.Table]:
                         inputs[windowing.time_column] = history.for_model(inputs[windowing.time_column])
                     windows = pa.table(inputs)
                     job.check.add(windows.filter(pa.array(kept)))
-                    outputs = {name: each[kept] for name, each in served.predict(windows).items()}
-                    yield _as_rows(history, timeline, batch[kept], _forecast_columns(spec.label, outputs))
+                    outputs = {name: each[kept] for name, each in job.model.predictor.predict(windows).items()}
+                    yield _as_rows(history, timeline, batch[kept], spec.label, outputs)
 
 
 def _last_labelled(timeline: Timeline) -> np.ndarray:
     windowing, labelled = timeline.windowing, timeline.labelled
     origins = labelled[np.diff(timeline.series[labelled], append=-1) != 0]
-    firsts = np.flatnonzero(np.diff(timeline.series, prepend=-1))
-    if len(empty := np.delete(firsts, timeline.series[origins])):
-        log.warning("predict: no forecast is written for %s, with no label at all.", _named(timeline, empty))
+    if (empty := ~np.isin(timeline.series, timeline.series[origins])).any():
+        log.warning("predict: no forecast is written for %s, with no label at all.", timeline.named(empty))
     if timeline.off_step.any():
-        log.warning("predict: %s", _off_step(timeline))
+        log.warning("predict: %s", timeline.off_step_note())
         origins = origins[~timeline.off_step[origins]]
     if len(short := origins[timeline.behind[origins] < windowing.min_history]):
         log.warning(
             "predict: expect a poor forecast for %s, with under %d steps of %s since the start or the last long gap.",
-            *(_named(timeline, short), windowing.min_history, windowing.step),
+            *(timeline.named(short), windowing.min_history, windowing.step),
         )
-    if timeline.duplicates:
-        log.warning("predict: %d rows repeat a step of their series, and gave way to a later row.", timeline.duplicates)
+    if duplicates := timeline.repeats["duplicates"]:
+        log.warning("predict: %d rows repeat a step of their series, and gave way to a later row.", duplicates)
     return origins
 
 
@@ -102,22 +100,21 @@ def _check_future(timeline: Timeline, origins: np.ndarray, spec: ModelSpec) -> N
     if lacking.any():
         raise DataError(
             f"The model needs {', '.join(map(repr, needed))} over the horizon, and the input lacks that for "
-            f"{_named(timeline, origins[lacking])}. After each series' last label, add {windowing.horizon} rows, "
+            f"{timeline.named(origins[lacking])}. After each series' last label, add {windowing.horizon} rows, "
             f"{windowing.step} apart, that hold the forecast.known_future values and a blank label."
         )
 
 
-def _forecast_columns(label: LabelSpec, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _as_rows(
+    history: SeriesInput, timeline: Timeline, origins: np.ndarray, label: LabelSpec, outputs: dict[str, np.ndarray]
+) -> pa.Table:
     kinds = {"prediction": outputs["prediction"]}
     kinds |= {quantile_name(level): outputs["quantiles"][..., place] for place, level in enumerate(label.quantiles)}
-    return {
+    columns = {
         f"{kind}_{name}" if len(label.names) > 1 else kind: values[..., index].ravel()
         for kind, values in kinds.items()
         for index, name in enumerate(label.names)
     }
-
-
-def _as_rows(history: SeriesInput, timeline: Timeline, origins: np.ndarray, columns: dict[str, np.ndarray]) -> pa.Table:
     windowing = timeline.windowing
     offsets = np.arange(1, windowing.horizon + 1)
     moments, kind = timeline.times_at(origins, offsets).ravel(), timeline.table[windowing.time_column].type
@@ -126,12 +123,3 @@ def _as_rows(history: SeriesInput, timeline: Timeline, origins: np.ndarray, colu
     kept = {key: timeline.table[key].take(origins.repeat(len(offsets))) for key in windowing.keys}
     kept[windowing.time_column] = times.cast(pa.date32()) if history.has_dates else times
     return pa.table({f"input_{name}" if name in added else name: column for name, column in kept.items()} | added)
-
-
-def _named(timeline: Timeline, rows: np.ndarray) -> str:
-    return some_series(len(rows), timeline.names(rows))
-
-
-def _off_step(timeline: Timeline) -> str:
-    rows = timeline.first_rows(timeline.off_step)
-    return off_step_text(len(rows), timeline.names(rows), timeline.windowing)

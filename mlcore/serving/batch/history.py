@@ -1,7 +1,7 @@
 """Reads a forecast's input as groups of series, so that memory holds one group's last steps and never all the rows."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.data.columns.declared import DAY
-from mlcore.data.columns.timestamp.clock import DAY_MICROS, to_clock
+from mlcore.data.columns.timestamp.clock import DAY_MICROS, instants_of, to_clock
 from mlcore.data.ingest.series_keys import MixedSeries, check_conflicts, with_likely_key
-from mlcore.data.ingest.steps import Steps, from_clock
+from mlcore.data.ingest.steps import Steps
 from mlcore.data.ingest.timeline import Timeline, joined_keys, last_label, micros_of, zero_rows
 from mlcore.data.ingest.wild_labels import wild_in_history
 from mlcore.data.ingest.windows import with_blanks_for
@@ -66,7 +66,7 @@ class SeriesInput:
         """The times as training had them: a time without a zone is on the clock of the model's zone."""
         if self.zoned or self.windowing.timezone == "UTC":
             return times
-        moments = from_clock(times.flatten().cast(pa.int64()).to_numpy(), self.windowing.timezone)
+        moments = instants_of(times.flatten().cast(pa.int64()).to_numpy(), self.windowing.timezone)
         return pa.FixedSizeListArray.from_arrays(pa.array(moments).cast(times.type.value_type), times.type.list_size)
 
     def _gathered(self) -> Iterator[pa.Table]:
@@ -101,21 +101,20 @@ class SeriesInput:
     def _timeline(self, parts: list[Path]) -> Timeline:
         windowing = self.windowing.model_copy(update={"timezone": self.clock})
         tables: list[pa.Table] = []
-        conflicts = mixed = duplicates = rows = fresh = 0
+        repeats, rows, fresh = Counter[str](), 0, 0
         off_step: set[int] = set()
         for path in parts:
             with pa.OSFile(str(path)) as file:
                 table = pa.ipc.open_file(file).read_all()
-            tables.append(table.filter(pa.array(Steps.of(windowing).is_open(micros_of(table[windowing.time_column])))))
+            tables.append(table.filter(pa.array(Steps(windowing).is_open(micros_of(table[windowing.time_column])))))
             rows, fresh = rows + len(table), fresh + len(table)
             if fresh >= _ROWS_HELD or path == parts[-1]:
                 timeline = Timeline(pa.concat_tables(tables), windowing)
-                conflicts, duplicates = conflicts + timeline.conflicts, duplicates + timeline.duplicates
-                mixed += timeline.mixed
-                off_step.update(timeline.table[_SERIES].to_numpy()[timeline.first_rows(timeline.off_step)].tolist())
+                repeats += timeline.repeats
+                off_step.update(np.unique(timeline.table[_SERIES].to_numpy()[timeline.off_step]).tolist())
                 tables, fresh = [_last_steps(timeline)], 0
         try:
-            check_conflicts(conflicts, mixed, rows, windowing)
+            check_conflicts(repeats, rows, windowing)
         except MixedSeries as error:
             raise with_likely_key(error, self._job.files, self._job.settings, windowing.keys) from None
         wild_labels = [] if self._job.config.split.keep_wild_labels else wild_in_history(tables[0], windowing)
@@ -128,7 +127,7 @@ class SeriesInput:
             tables.append(zero_rows(Timeline(tables[0], windowing), self.end, windowing.input_window))
         timeline = Timeline(pa.concat_tables(tables), windowing)
         # The rows that show these two are no longer among the last steps.
-        timeline.duplicates, timeline.off_step = duplicates, np.isin(timeline.table[_SERIES], list(off_step))
+        timeline.repeats, timeline.off_step = repeats, np.isin(timeline.table[_SERIES], list(off_step))
         return timeline
 
 
