@@ -1,4 +1,4 @@
-"""Statistical forecasts as members of a blend. The transform graph makes them, so they have nothing to learn."""
+"""The members of a forecast's blend that build on the statistical forecasts, which the transform graph makes."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from mlcore.learners.dataset import Dataset
     from mlcore.serving.export.writing import TensorPredictor
 
+# With fewer, trees have too little to learn from to be worth their seconds.
+FEWEST_WINDOWS_FOR_TREES = 2000
+
 
 class AnchorPreprocessor(Preprocessor):
     def key(self, run: Run) -> Any:
@@ -23,19 +26,16 @@ class AnchorPreprocessor(Preprocessor):
     def encoder(self, run: Run, rule: SplitRule) -> "Encoder":
         from mlcore.data.ingest.split_rules import days_with_rows
         from mlcore.features.transform.anchors import AnchorEncoder
-        from mlcore.features.transform.windows import WindowEncoder
 
-        windows = super().encoder(run, rule)
-        assert isinstance(windows, WindowEncoder) and run.config.forecast
+        assert run.config.forecast
         days = days_with_rows(rule, run.output("validate", Validated).value.partitions)
-        return AnchorEncoder(windows, run.config.forecast.point == "median", (days[0], days[-1]))
+        is_median = run.config.forecast.point == "median"
+        return AnchorEncoder(**vars(super().encoder(run, rule)), is_median=is_median, days=(days[0], days[-1]))
 
 
 class StatisticalLearner(Learner):
-    preprocessor = AnchorPreprocessor()
-
     def __init__(self, setup: Setup, index: int) -> None:
-        """`index` is the method's place among the graph's forecasts."""
+        """`index` is the method's place among the graph's forecasts. It has nothing to learn."""
         super().__init__(setup)
         self._index = index
 
@@ -56,6 +56,8 @@ class StatisticalLearner(Learner):
 
 def statistical_members(setup: Setup, data: Transformed) -> dict[str, Learner]:
     from mlcore.features.transform.statistical import member_names
+    from mlcore.learners.lag_trees import LagTreesLearner
 
     assert data.rule.windowing
-    return {name: StatisticalLearner(setup, index) for index, name in enumerate(member_names(data.rule.windowing))}
+    trees = {"trees": LagTreesLearner(setup)} if data.rows["train"] >= FEWEST_WINDOWS_FOR_TREES else {}
+    return {name: StatisticalLearner(setup, i) for i, name in enumerate(member_names(data.rule.windowing))} | trees

@@ -18,9 +18,9 @@ from mlcore.tasks.quantiles import QUANTILE_METRICS, pinball_losses
 from mlcore.tasks.regression import PLOTTED_LABELS, Regression, error_terms
 from mlcore.tasks.scored import Metric, Scored, distance_from_zero, mean_over_labels
 
-_MOST_SPREADS = 100.0
+MOST_SPREADS = 100.0
 # Beyond this many spreads a squared error grows only linearly, so that one wild value cannot swamp a batch.
-_SQUARED_SPREADS = 20.0
+SQUARED_SPREADS = 20.0
 _SLOPE_BELOW_ZERO = 0.1
 _PLOTTED_RANKS = {"a good window": 0.1, "the median window": 0.5, "a poor window": 0.9}
 Raw = tuple["tf.Tensor", ...]
@@ -62,7 +62,7 @@ class Forecast(Regression):
     settings = ("forecast",)
     has_windows = True
     # However many windows the eval split has, they are one period, in which the series rose or fell together.
-    blend_prior = 0.08
+    blend_prior = 0.03
     metrics = {
         **{name: Regression.metrics[name] for name in ("mae", "rmse", "r2")},
         "mase": Metric("min", _scaled_error_terms, mean_over_labels),
@@ -123,7 +123,7 @@ class Forecast(Regression):
         known = tf.math.is_finite(targets)
         wanted = tf.math.divide_no_nan(tf.where(known, targets, level) - level, spread)
         # A jump after a nearly constant window is a huge number of spreads, which would swamp the reported loss.
-        wanted = tf.clip_by_value(wanted, -_MOST_SPREADS, _MOST_SPREADS)
+        wanted = tf.clip_by_value(wanted, -MOST_SPREADS, MOST_SPREADS)
         zero = tf.maximum(tf.math.divide_no_nan(floor_of(self.label, *raw[3:]) - level, spread), -1e9)
 
         def bounded(scores: tf.Tensor, zero: tf.Tensor) -> tf.Tensor:
@@ -131,7 +131,7 @@ class Forecast(Regression):
 
         if self.label.point == "mean":
             distances = tf.abs(self._points(raw) - wanted)
-            near = tf.minimum(distances, _SQUARED_SPREADS)
+            near = tf.minimum(distances, SQUARED_SPREADS)
             errors = near * (distances - near / 2)
         else:
             errors = tf.abs(bounded(self._points(raw), zero) - wanted)
@@ -157,7 +157,7 @@ class Forecast(Regression):
             return errors / self.label.scale
         # Each series counts alike, and one that has never changed does not count.
         errors /= np.where(scored.scales > 0, scored.scales, np.inf)[:, None]
-        return np.asarray(errors.clip(-_MOST_SPREADS, _MOST_SPREADS))
+        return np.asarray(errors.clip(-MOST_SPREADS, MOST_SPREADS))
 
     def blend_losses(self, scored: Scored, terms: np.ndarray) -> np.ndarray:
         return np.asarray((np.abs(terms) if self.predicts_median else np.square(terms)).mean(axis=(1, 2)))

@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from mlcore.data.columns.declared import DAY, SCALE
-from mlcore.data.columns.tensors import describe_numbers
 from mlcore.data.ingest.pieces import flat_values
 from mlcore.features.transform.statistical import statistical_forecasts
 from mlcore.features.transform.windows import WindowEncoder
 from mlcore.libraries import tf
-from mlcore.records.model import InputSpec, LabelSpec, TensorSpec
-from mlcore.storage import Location
+from mlcore.records.model import LabelSpec
 from mlcore.tasks.forecast import floor_of
 
 ANCHORS, SUMMARY, SIZE = "history_forecasts", "history_summary", "history_size"
@@ -29,18 +27,15 @@ _MOST_EMPHASIS = 10
 
 
 @dataclass(frozen=True)
-class AnchorEncoder:
-    windows: WindowEncoder
+class AnchorEncoder(WindowEncoder):
     is_median: bool
     days: tuple[dt.date, dt.date]
     """The first and the last that have rows."""
 
-    @property
-    def inputs(self) -> list[InputSpec]:
-        return self.windows.inputs
+    label_outputs = (*WindowEncoder.label_outputs, ANCHORS, SUMMARY, SIZE)
 
     def preprocessing_fn(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        windowing, outputs = self.windows.windowing, self.windows.preprocessing_fn(inputs)
+        windowing, outputs = self.windowing, super().preprocessing_fn(inputs)
         labels = tf.stack([inputs[name] for name in windowing.labels], axis=-1)
         level, spread = outputs["history_level"], outputs["history_spread"]
         unit = self._unit(level, spread, tf.reduce_max(tf.abs(tf.where(tf.math.is_finite(labels), labels, 0.0)), 1))
@@ -53,26 +48,16 @@ class AnchorEncoder:
             moves = tf.abs(history[:, steps:] - history[:, :-steps])
             return tf.reduce_sum(moves, axis=1) / max(windowing.input_window - steps, 1)
 
-        zeros = tf.reduce_mean(tf.cast(labels == 0, tf.float32), axis=1)
-        summary = [
-            change(1),
-            change(windowing.season),
-            zeros,
-            tf.reduce_mean(outputs["history_missing"], 1),
-            spread / unit,
+        shares = [
+            tf.reduce_mean(each, axis=1) for each in (tf.cast(labels == 0, tf.float32), outputs["history_missing"])
         ]
         return outputs | {
             "history": history,
             "history_spread": unit,
             ANCHORS: tf.reshape(scores, (-1, windowing.horizon, scores.shape[2] * scores.shape[3])),
-            SUMMARY: tf.concat(summary, axis=1),
+            SUMMARY: tf.concat([change(1), change(windowing.season), *shares, spread / unit], axis=1),
             SIZE: tf.minimum(tf.abs(level) / unit, _MOST_SIZE),
         }
-
-    def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
-        added = [describe_numbers(name, self.windows.windowing.labels, sample) for name in (ANCHORS, SUMMARY, SIZE)]
-        rest = {name: each for name, each in sample.items() if name not in (ANCHORS, SUMMARY, SIZE)}
-        return self.windows.describe(rest, graph) + added
 
     def emphasis(self, windows: pa.Table, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """Factors on the training weights. Newer windows count more, and errors count as they do in MASE.
@@ -90,9 +75,8 @@ class AnchorEncoder:
         """A window of zeros has no size of its own, and takes that of the smallest other window in training."""
         import tensorflow_transform as tft
 
-        windowing = self.windows.windowing
-        reach = [windowing.input_window + windowing.horizon]
-        has_known = self.windows.holidays is not None or reach in windowing.shapes.values()
+        reach = [self.windowing.input_window + self.windowing.horizon]
+        has_known = self.holidays is not None or reach in self.windowing.shapes.values()
         unit = tf.maximum(spread, tf.abs(level) * (_LEAST_UNIT_WITH_KNOWN if has_known else _LEAST_UNIT))
         smallest = tft.min(tf.where(peak > 0, peak, tf.float32.max), reduce_instance_dims=False)
         return tf.where(unit > 0, unit, _ZEROS_UNIT * tf.where(smallest < tf.float32.max, smallest, 1.0))
@@ -102,15 +86,18 @@ class StatisticalForecast:
     """One of the statistical forecasts as a predictor, which reads it from the tensors that `AnchorEncoder` makes."""
 
     is_custom = False
+    state: Any = ()
 
     def __init__(self, index: int, label: LabelSpec) -> None:
         self._index, self._label = index, label
-        self.state: list[Any] = []
+
+    def scores(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """On the scale of the history."""
+        return tensors[ANCHORS][..., self._index :: tensors[ANCHORS].shape[-1] // len(self._label.names)]
 
     def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        methods = tensors[ANCHORS].shape[-1] // len(self._label.names)
-        level, unit = (tensors[name][:, None] for name in ("history_level", "history_spread"))
-        values = level + tensors[ANCHORS][..., self._index :: methods] * unit
+        level = tensors["history_level"][:, None]
+        values = level + self.scores(tensors) * tensors["history_spread"][:, None]
         # A 0 that went through the scaling must be a 0 again.
         values = tf.where(tf.abs(values) < 1e-6 * tf.abs(level), 0.0, values)
         return tf.maximum(values, floor_of(self._label, tensors["history_lowest"]))

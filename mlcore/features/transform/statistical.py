@@ -4,31 +4,35 @@ Exponential smoothing is linear in the history, so each choice of its parameters
 choices by how well they would have forecast it one step ahead.
 """
 
+from functools import partial
+
 import numpy as np
 
 from mlcore.libraries import tf
 from mlcore.records.data import Windowing
 
-BASELINE = "statistical"
-"""The mean of exponential smoothing and Theta or, for a window of mostly zeros, the intermittent forecast."""
 _MOST_SEASONS = 12
 _MOST_SMOOTHED = 96
-_SEASON_DECAY = 0.8
+_SEASON_DECAY = 0.9
 _ALPHAS = (0.02, 0.08, 0.2, 0.35, 0.55, 0.8, 1.0)
 _TRENDS = [(alpha, beta) for alpha in (0.2, 0.55, 0.9) for beta in (0.02, 0.3)]
-_DAMPING = 0.95
+# Growth over months and years tends to last, and a drift over hours or days to turn.
+_DAMPING, _DAMPING_OF_MONTHS = 0.95, 0.98
 # As in Akaike's criterion, a trend has to earn its two parameters.
 _TREND_COST = 2.0
 _INTERMITTENT_ALPHA = 0.04
 
 
 def member_names(windowing: Windowing) -> list[str]:
-    """The first of `statistical_forecasts`, which join a blend. The others only inform the network."""
-    return [BASELINE, "seasonal", "trend", *["weekly"] * bool(_week(windowing))]
+    """The first of `statistical_forecasts`, which join a blend. The others only inform its learned members."""
+    return ["statistical", "seasonal", "trend", *["weekly"] * bool(_week(windowing))]
 
 
 def statistical_forecasts(labels: tf.Tensor, windowing: Windowing, is_median: bool) -> tf.Tensor:
-    """From [batch, input_window, labels], with NaN for a missing value, to [batch, horizon, labels, methods]."""
+    """From [batch, input_window, labels], with NaN for a missing value, to [batch, horizon, labels, methods].
+
+    The first is the baseline: the mean of exponential smoothing and Theta or, for mostly zeros, a demand rate.
+    """
     window, horizon, count = windowing.input_window, windowing.horizon, len(windowing.labels)
     season = windowing.season if windowing.season <= window else 1
     values = tf.cast(tf.reshape(tf.transpose(labels, (0, 2, 1)), (-1, window)), tf.float64)
@@ -38,7 +42,8 @@ def statistical_forecasts(labels: tf.Tensor, windowing: Windowing, is_median: bo
     slope = _mean((values[:, season:] - values[:, :-season]) / season, known[:, season:] * known[:, :-season])
 
     shares, amplitude = _season(values, known, season, slope, is_amount)
-    ahead = tf.gather(shares, np.arange(horizon) % season, axis=1)
+    repeated = partial(tf.gather, indices=np.arange(horizon) % season, axis=1)
+    ahead = repeated(shares)
     adjusted = _filled(values - tf.gather(shares, np.arange(-window, 0) % season, axis=1) * amplitude, known)
 
     def seasoned(forecast: tf.Tensor) -> tf.Tensor:
@@ -48,7 +53,7 @@ def statistical_forecasts(labels: tf.Tensor, windowing: Windowing, is_median: bo
         places = window - steps + np.arange(horizon) % steps
         return tf.where(tf.gather(known, places, axis=1) > 0, tf.gather(values, places, axis=1), otherwise)
 
-    smoothing, theta = map(seasoned, _smoothed(adjusted[:, -_MOST_SMOOTHED:], known[:, -_MOST_SMOOTHED:], horizon))
+    smoothing, theta = map(seasoned, _smoothed(adjusted[:, -_MOST_SMOOTHED:], known[:, -_MOST_SMOOTHED:], windowing))
     # Teunter, Syntetos and Babai smooth the chance and the size of a demand apart. At one rate, that is this mean.
     recent = known * (1 - _INTERMITTENT_ALPHA) ** np.arange(window)[::-1]
     intermittent = seasoned(_mean(values, recent))
@@ -59,11 +64,8 @@ def statistical_forecasts(labels: tf.Tensor, windowing: Windowing, is_median: bo
     seasonal = last_season
     if (seasons := min(window // season, _MOST_SEASONS)) > 1 and season > 1:
         weights = _in_seasons(known, seasons, season) * 0.6 ** np.arange(seasons)[::-1, None]
-        means = tf.gather(
-            _mean(_in_seasons(values, seasons, season), weights)[:, 0], np.arange(horizon) % season, axis=1
-        )
-        is_seen = tf.gather(tf.reduce_sum(weights, axis=1), np.arange(horizon) % season, axis=1) > 0
-        seasonal = tf.where(is_seen, means, baseline)
+        means = _mean(_in_seasons(values, seasons, season), weights)[:, 0]
+        seasonal = tf.where(repeated(tf.reduce_sum(weights, axis=1)) > 0, repeated(means), baseline)
     elif season > 1:  # One season cannot be told from noise, so the smoothing has none.
         baseline = (baseline + last_season) / 2
     members = [baseline, seasonal, trend, *([earlier(week, seasonal)] if (week := _week(windowing)) else [])]
@@ -108,13 +110,14 @@ def _season(
     return shares[:, 0], tf.reshape(amplitude, (-1, seasons * season))[:, missing:]
 
 
-def _smoothed(values: tf.Tensor, known: tf.Tensor, horizon: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _smoothed(values: tf.Tensor, known: tf.Tensor, windowing: Windowing) -> tuple[tf.Tensor, tf.Tensor]:
     """The forecasts of exponential smoothing, with or without a damped trend, and of the Theta method."""
     steps, centre = values.shape[1], _mean(values, known)
     size = tf.reduce_max(tf.abs(values - centre), axis=1, keepdims=True)
     scores, weights = tf.cast(tf.math.divide_no_nan(values - centre, size), tf.float32), tf.cast(known, tf.float32)
+    damping = _DAMPING_OF_MONTHS if windowing.step.months else _DAMPING
     choices = [(alpha, 0.0) for alpha in _ALPHAS] + _TRENDS
-    matrices = np.stack([_smoothing_matrix(steps, *each) for each in choices], axis=1).astype(np.float32)
+    matrices = np.stack([_smoothing_matrix(steps, *each, damping) for each in choices], axis=1).astype(np.float32)
     results = tf.reshape(scores @ matrices.reshape(steps, -1), (-1, len(choices), steps + 2))
     errors = tf.reduce_sum(tf.square(results[..., :steps]) * weights[:, None], axis=2)
     costs = np.array([_TREND_COST * bool(beta) for _, beta in choices], np.float32)
@@ -123,8 +126,8 @@ def _smoothed(values: tf.Tensor, known: tf.Tensor, horizon: int) -> tuple[tf.Ten
     def weighted(part: tf.Tensor, count: int) -> tf.Tensor:
         return tf.cast(tf.reduce_sum(tf.nn.softmax(likelihood[:, :count]) * part[..., :count], 1, True), tf.float64)
 
-    level, trend, ahead = results[..., steps], results[..., steps + 1], np.arange(1.0, horizon + 1)
-    smoothing = weighted(level, len(choices)) + weighted(trend, len(choices)) * np.cumsum(_DAMPING**ahead)
+    level, trend, ahead = results[..., steps], results[..., steps + 1], np.arange(1.0, windowing.horizon + 1)
+    smoothing = weighted(level, len(choices)) + weighted(trend, len(choices)) * np.cumsum(damping**ahead)
     times = np.arange(steps) - _mean(np.arange(steps, dtype=float), known)
     slope = tf.math.divide_no_nan(_mean((values - centre) * times, known), _mean(times**2, known))
     lag = weighted(tf.constant([(1 - (1 - alpha) ** steps) / alpha - 1 for alpha in _ALPHAS]), len(_ALPHAS))
@@ -135,9 +138,9 @@ def _smoothed(values: tf.Tensor, known: tf.Tensor, horizon: int) -> tuple[tf.Ten
     return centre + size * smoothing, centre + size * weighted(level, len(_ALPHAS)) + slope / 2 * (lag + ahead)
 
 
-def _smoothing_matrix(steps: int, alpha: float, beta: float) -> np.ndarray:
+def _smoothing_matrix(steps: int, alpha: float, beta: float, damping: float) -> np.ndarray:
     """Maps a history to its errors one step ahead, and to its last level and trend. The first ones fit it best."""
-    damping = _DAMPING * bool(beta)
+    damping *= bool(beta)
     *history, level, trend = np.eye(steps + 2)
     errors = []
     for value in history:

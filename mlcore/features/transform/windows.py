@@ -7,6 +7,7 @@ treated like any other, and a small one counts as much as a large one.
 import datetime as dt
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from mlcore.records.data import SplitRule, Windowing
 from mlcore.records.model import InputSpec, TensorSpec
 from mlcore.storage import Location
 
+_FOR_HEAD = ("history_level", "history_spread", "history_lowest")
+
 
 @dataclass(frozen=True)
 class WindowEncoder:
@@ -30,7 +33,9 @@ class WindowEncoder:
     inputs: list[InputSpec]
     windowing: Windowing
     parts: list[Encoder]
-    holidays: list[dt.date] | None = None
+    holidays: list[dt.date] | None
+
+    label_outputs: ClassVar[tuple[str, ...]] = ("history", "history_missing", "history_variation", *_FOR_HEAD)
 
     @classmethod
     def of(
@@ -69,10 +74,9 @@ class WindowEncoder:
         return outputs | history
 
     def describe(self, sample: Mapping[str, np.ndarray], graph: Location) -> list[TensorSpec]:
-        for_head = ("history_level", "history_spread", "history_lowest")
         specs = [
-            describe_numbers(name, self.windowing.labels, sample).model_copy(update={"for_head": name in for_head})
-            for name in ("history", "history_missing", "history_variation", *for_head)
+            describe_numbers(name, self.windowing.labels, sample).model_copy(update={"for_head": name in _FOR_HEAD})
+            for name in self.label_outputs
         ]
         if self.holidays is not None:
             specs.append(describe_numbers("known_holidays", [self.windowing.time_column], sample))

@@ -53,6 +53,7 @@ def build(inputs: ModelInputs, design: Design) -> keras.Model:
         return ops.transpose(layers.Dense(horizon, **from_zero)(ops.transpose(steps, (0, 2, 1))), (0, 2, 1))
 
     linear = baseline + layers.Dense(labels, use_bias=False, **from_zero)(anchors)
+    history_alone = history
     if known:
         # An input may add to a series or multiply it. What it did to the history has misled the baseline.
         added, multiplied = ops.split(layers.Dense(2 * labels, use_bias=False, **from_zero)(joined(known)), 2, axis=2)
@@ -60,8 +61,6 @@ def build(inputs: ModelInputs, design: Design) -> keras.Model:
         effects -= ops.mean(effects[:, :window], axis=1, keepdims=True)
         linear += effects[:, window:] + over_time(effects[:, :window])
         history_alone = history - effects[:, :window]
-    else:
-        history_alone = history
     linear += over_time(history_alone)
 
     summary = [inputs.inputs["history_variation"], inputs.inputs[SUMMARY]]
