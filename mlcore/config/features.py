@@ -103,7 +103,8 @@ class Feature(Section):
     shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=1)] | None = None
     """`[n]` for a number column whose cells are arrays of n numbers."""
     min_count: PositiveInt | None = None
-    """Rarer values share the unknown id. Default: 5 for a category, 1 for text."""
+    """Rarer values share the unknown id. Default: 1 for text. For a category 5, or less if that would hide
+    many values that come back."""
     max_size: Annotated[int, Field(gt=0, le=MAX_VOCABULARY)] | None = None
     """Keep this many of the most frequent values. Default: 10,000 for a category, 20,000 for text."""
     hash_buckets: Annotated[int, Field(gt=0, le=MAX_VOCABULARY)] | None = None

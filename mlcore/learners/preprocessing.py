@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from mlcore.features.transform.encoders import Encoder
 
-REVISION = 3
+REVISION = 4
 """The transform stage's."""
 _SETTINGS = {
     **dict.fromkeys(("task", "label", "positive_label", "label_inputs", "features", "weight", "split"), True),
@@ -76,6 +76,7 @@ class Preprocessor:
         from mlcore.data.ingest.sample import sample_rows
         from mlcore.data.run_splits import splits_of
         from mlcore.features.transform.encoders import TableEncoder
+        from mlcore.features.transform.rare_values import with_min_counts
         from mlcore.features.transform.text_lengths import default_length_texts, with_text_lengths
         from mlcore.features.transform.user_encoder import UserEncoder
         from mlcore.features.transform.windows import WindowEncoder
@@ -90,7 +91,7 @@ class Preprocessor:
             config = with_text_lengths(config, sample, sum(each.rows for each in partitions))
         if config.has_windows:
             return WindowEncoder.of(config, plan.attachments, rule, users)
-        encoder = users or TableEncoder.of(config, plan.attachments)
+        encoder = users or TableEncoder.of(with_min_counts(config, splits_of(run)), plan.attachments)
         if plan.encoders and isinstance(encoder, TableEncoder):
             from mlcore.features.pretrained.encoding import embeddings_of
 
