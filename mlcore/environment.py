@@ -89,6 +89,8 @@ def heavy_imports() -> Iterator[None]:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Otherwise the first process to touch a GPU takes all of its memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # LightGBM's threads wait by spinning, and by default so long that they would crawl on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if verbose():
         yield
         return

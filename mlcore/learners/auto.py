@@ -6,9 +6,12 @@ from mlcore.learners.network.learner import NetworkLearner
 from mlcore.learners.preprocessing import BinningPreprocessor
 from mlcore.learners.setup import Setup
 from mlcore.learners.statistical import AnchorPreprocessor, statistical_members
-from mlcore.learners.trees.learner import MOST_BLENDED_OUTPUTS, tree_members
+from mlcore.learners.trees.learner import tree_members
 from mlcore.records.training import NETWORK, Transformed
 from mlcore.tasks import task_of
+
+# Each class or label needs trees of its own, and a blend holds every member's outputs for the whole eval split.
+_MOST_OUTPUTS = 100
 
 
 def auto_learner(setup: Setup) -> Learner:
@@ -19,8 +22,7 @@ def auto_learner(setup: Setup) -> Learner:
         )
 
     def members(data: Transformed) -> dict[str, Learner]:
-        trees = tree_members(setup, data) if task_of(data.label).units <= MOST_BLENDED_OUTPUTS else {}
-        return trees | {NETWORK: network}
+        has_trees = task_of(data.label).units <= _MOST_OUTPUTS
+        return (tree_members(setup, data) if has_trees else {}) | {NETWORK: network}
 
-    # Among blends that differ little, a metric of ranks or counts would mostly pick the luckiest.
-    return BlendLearner(setup, members, BinningPreprocessor(), classifier_metric="log_loss")
+    return BlendLearner(setup, members, BinningPreprocessor())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import ClassVar, Protocol, Self
 
@@ -39,6 +39,8 @@ class Dataset:
     files: Sequence[ExampleFile]
     raw: RawRows | None = None
     """Only a student and a `run_fn` ask for them."""
+    masks: Arrays = field(default_factory=dict)
+    """By tensor, the columns that a learner gets as 0."""
 
     hidden_shares: ClassVar = {"id": 0.02, "tags": 0.02, "tokens": 0.2}
     """The share of ids that training replaces with an unknown one, so that the unknown ids get trained."""
@@ -62,6 +64,9 @@ class Dataset:
     def with_files(self, files: Sequence[ExampleFile]) -> Self:
         return replace(self, files=files)
 
+    def hiding(self, masks: Arrays) -> Self:
+        return replace(self, masks=masks)
+
     def tables(self) -> Iterator[pa.Table]:
         """The raw rows, where they are known."""
         return self.raw.tables() if self.raw else iter(())
@@ -73,6 +78,7 @@ class Dataset:
         arrays = {
             spec.name: flat_values(table[spec.name]).to_numpy().reshape(-1, *spec.shape) for spec in self.spec.tensors
         }
+        arrays |= {name: np.where(mask, 0, arrays[name]) for name, mask in self.masks.items()}
         for name in (TARGET, NAIVE):
             if name in table.column_names:
                 arrays[name] = self.targets(table[name])

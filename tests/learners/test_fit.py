@@ -1,5 +1,7 @@
 """Each learner by itself, on datasets in a plain folder."""
 
+from dataclasses import replace
+
 import pytest
 
 from mlcore.errors import ConfigError
@@ -8,7 +10,7 @@ from mlcore.learners.blend.learner import BlendLearner
 from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.network.learner import NetworkLearner
 from mlcore.learners.student.learner import teacher_of
-from mlcore.learners.trees import boosting
+from mlcore.learners.trees import fitting
 from mlcore.learners.trees.learner import BoosterLearner
 from mlcore.storage import locate
 from tests.learners.datasets import dataset, learner, rmse, setup
@@ -59,7 +61,7 @@ def test_a_killed_fit_resumes_to_the_same_checkpoints_without_new_trees(blend, s
         patch.setattr(Checkpoints, "commit", dies_later)
         learner().fit(*splits[:2], None, work)
     before = Checkpoints(work.checkpoints).listed()
-    monkeypatch.delattr(boosting, "boost")
+    monkeypatch.setattr(fitting, "boosted", None)
     resumed = learner().fit(*splits[:2], None, work).record.checkpoints
     assert (len(before), resumed[:2]) == (2, before)
     assert [each.digest for each in resumed] == [each.digest for each in blend.record.checkpoints]
@@ -83,6 +85,21 @@ def test_a_warm_start_continues_the_network_and_fits_new_trees(blend, splits, wo
     assert first[0].scores == cold[0].scores
 
 
+def test_a_large_forest_goes_on_in_its_own_units_when_the_labels_scale_has_moved(splits, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "_FEWEST_CONTINUED_ROWS", 0)
+    train, valid, test = splits
+    trees = BoosterLearner(setup())
+    first = trees.fit(train, valid, None, Work(locate(tmp_path / "first")))
+    label = train.label.model_copy(update={"mean": [3.0], "scale": [2.0]})
+    more = replace(train, spec=train.spec.model_copy(update={"label": label}), files=[*train.files, *valid.files])
+    second = trees.fit(more, None, Init(first), Work(locate(tmp_path / "second")))
+    before, after = first.arrays["leaves"], second.arrays["leaves"]
+    assert len(before) < len(after) < 1.4 * len(before)
+    assert (after[: len(before)] == before).all()
+    assert rmse(second, valid) < rmse(first, valid)
+    assert rmse(second, test) < 1.05 * rmse(first, test)
+
+
 def test_any_learners_can_be_blended(splits, work):
     wide, narrow = (NetworkLearner(setup(model={"type": "network", "hidden_units": [n]})) for n in (32, 4))
     members = {"wide": wide, "boosted": BoosterLearner(setup()), "narrow": narrow}
@@ -100,8 +117,8 @@ def test_a_student_learns_from_a_teacher_that_starts_warm(blend, splits, work):
 
 
 def test_a_search_scores_the_blend_and_fits_its_trees_once(blend, splits, tmp_path, monkeypatch):
-    boosted, boost = [], boosting.boost
-    monkeypatch.setattr(boosting, "boost", lambda *given: boosted.append(given) or boost(*given))
+    boosted, boost = [], fitting.boosted
+    monkeypatch.setattr(fitting, "boosted", lambda *given: boosted.append(given) or boost(*given))
     found = learner(tune={"space": {"train.learning_rate": [1e-9, 0.02]}}).search(*splits[:2], locate(tmp_path))
     scores = {each.values["train.learning_rate"]: each.score for each in found.trials}
     assert scores[0.02] == found.score == pytest.approx(blend.checkpoint.scores["rmse"])

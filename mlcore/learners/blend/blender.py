@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from mlcore.config import Pipeline
+from mlcore.evaluation.metric_names import direction_of
 from mlcore.learners.base import Fitted, Work
 from mlcore.learners.checkpoints import Checkpoints
 from mlcore.learners.dataset import Arrays, Dataset
@@ -22,8 +23,9 @@ Blended = tuple[Scores, list[Member], Arrays]
 """A blend's scores, its members, and its part of a checkpoint's arrays."""
 _LEAST_WEIGHT = 0.05
 # The weights are drawn towards equal ones, about as strongly as by this many rows. A small eval split is noisy.
-_PRIOR_ROWS = 10
+_PRIOR_ROWS = 30
 _MOST_ROWS = 100_000
+_MASK = "mask."
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Blender:
         stepwise: str | None,
         criterion: Criterion,
         kept: Sequence[Member],
+        masks: Arrays,
     ) -> Self:
         config, whole = setup.tuned, len(finished) + bool(stepwise) > 1
 
@@ -60,6 +63,7 @@ class Blender:
             return scored, scores_of(config, scored, mean_loss(scored))
 
         arrays = {f"{name}.{key}": each for name, model in finished.items() for key, each in model.arrays.items()}
+        arrays |= {_MASK + name: mask for name, mask in masks.items()}
         return cls(config, arrays, {name: judged(model) for name, model in finished.items()}, stepwise, criterion, kept)
 
     def blended_with(self, scored: Scored | None) -> Blended:
@@ -77,16 +81,36 @@ class Blender:
         scored = [each for each, _ in self.members.values() if each is not None]
         own = [scores for _, scores in self.members.values()]
         if len(scored) > 1 and all(each.finite.all() for each in scored):
-            weights = blend_weights(scored)
-            blend = replace(scored[-1], outputs=_mean([each.outputs for each in scored], weights))
-            if len(quantiles := [each.quantiles for each in scored if each.quantiles is not None]) == len(scored):
-                blend = replace(blend, quantiles=_mean(quantiles, weights))
-            scores = scores_of(self.config, blend, mean_loss(blend))
+            weights, scores = self._no_worse_than_a_member(scored, blend_weights(scored))
         else:
             # There is no eval split, a lone member, or one that diverged, which is the last.
             weights, scores = np.full(len(own), 1 / len(own)), own[-1]
         triples = zip(self.members, weights.tolist(), own, strict=True)
         return [Member(name=name, weight=weight, scores=each) for name, weight, each in triples], scores
+
+    def _no_worse_than_a_member(self, scored: list[Scored], weights: np.ndarray) -> tuple[np.ndarray, Scores]:
+        """Move the weights towards the member that is best by the criterion, until the blend is as good."""
+        own = [scores for _, scores in self.members.values()]
+        metric = self.criterion.metric if all(each.get(self.criterion.metric) is not None for each in own) else "loss"
+        sign = -1 if direction_of(metric, self.criterion.direction) == "max" else 1
+
+        def error(scores: Scores) -> float:
+            return np.inf if (value := scores[metric]) is None else sign * value
+
+        best = min(own, key=error)
+        alone = np.eye(len(own))[own.index(best)]
+        for share in (0, 0.25, 0.5, 0.75, 1):
+            moved = (1 - share) * weights + share * alone
+            blend = replace(scored[-1], outputs=_mean([each.outputs for each in scored], moved))
+            if len(quantiles := [each.quantiles for each in scored if each.quantiles is not None]) == len(scored):
+                blend = replace(blend, quantiles=_mean(quantiles, moved))
+            if error(scores := scores_of(self.config, blend, mean_loss(blend))) <= error(best):
+                break
+        return moved, scores
+
+
+def masks_of(blend: Fitted) -> Arrays:
+    return {name.removeprefix(_MASK): each for name, each in blend.arrays.items() if name.startswith(_MASK)}
 
 
 def _mean(parts: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
@@ -138,17 +162,26 @@ def _loss(scored: Scored, terms: np.ndarray) -> float:
 class Blend:
     """The weighted mean of some predictors' outputs, and of the quantiles of those that have any."""
 
-    def __init__(self, members: Sequence[tuple[float, Any]]) -> None:
+    def __init__(self, members: Sequence[tuple[float, Any]], masks: Arrays) -> None:
+        """The members get 0 for the columns in `masks`, as they did in training."""
+        self._masks = masks
         self._members, self._last = [each for each in members if each[0]], members[-1][1]
         self.is_custom = any(each.is_custom for _, each in members)
         self.state = [each.state for _, each in members]
 
     def outputs(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        tensors = self._masked(tensors)
         return _weighted_mean([(weight, each.outputs(tensors)) for weight, each in self._members])
 
     def quantiles(self, tensors: Mapping[str, tf.Tensor]) -> tf.Tensor:
         members = [each for each in self._members if hasattr(each[1], "quantiles")] or [(1.0, self._last)]
-        return _weighted_mean([(weight, each.quantiles(tensors)) for weight, each in members])
+        return _weighted_mean([(weight, each.quantiles(self._masked(tensors))) for weight, each in members])
+
+    def _masked(self, tensors: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        hidden = {
+            name: tf.where(mask, tf.zeros_like(tensors[name]), tensors[name]) for name, mask in self._masks.items()
+        }
+        return {**tensors, **hidden}
 
 
 def _weighted_mean(parts: Sequence[tuple[float, tf.Tensor]]) -> tf.Tensor:
@@ -161,7 +194,7 @@ def commit_blend(blender: Blender, finished: Mapping[str, Fitted], train: Datase
     store = Checkpoints(work.checkpoints)
     if not store.resumable(repair=True):
         scores, members, arrays = blender.blended()
-        blend = Blend([(each.weight, finished[each.name].predictor) for each in members if each.weight])
+        blend = Blend([(each.weight, finished[each.name].predictor) for each in members if each.weight], {})
         first_batch = itertools.islice(train.batches(blender.config.train.eval_batch_size), 1)
         loss = mean_loss(scored_by(blend, train.label, first_batch))
         step = sum(each.checkpoint.step for each in finished.values())

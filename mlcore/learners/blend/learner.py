@@ -18,7 +18,7 @@ from mlcore.storage.fingerprints import fingerprint
 from mlcore.tasks import task_of
 
 if TYPE_CHECKING:
-    from mlcore.learners.dataset import Dataset
+    from mlcore.learners.dataset import Arrays, Dataset
     from mlcore.serving.export.writing import TensorPredictor
 
 Members = Mapping[str, Learner]
@@ -30,15 +30,16 @@ class BlendLearner(Learner):
         setup: Setup,
         members: Callable[[Transformed], Members],
         preprocessor: Preprocessor = Learner.preprocessor,
-        classifier_metric: str | None = None,
     ) -> None:
         """`members` gives the learners that suit the data, by name. All read the tensors of `preprocessor`."""
         super().__init__(setup)
-        self._members, self.preprocessor, self._classifier_metric = members, preprocessor, classifier_metric
+        self._members, self.preprocessor = members, preprocessor
 
     def default_metric(self, label: LabelSpec) -> str:
-        metric = self._classifier_metric
-        return metric if metric and metric in task_of(label).metrics else super().default_metric(label)
+        """Among blends that differ little, a metric of ranks or counts would mostly pick the luckiest."""
+        if task_of(label).has_windows:
+            return "loss"  # In it every series counts alike, whereas the largest would decide an error in units.
+        return "log_loss" if "log_loss" in task_of(label).metrics else super().default_metric(label)
 
     def planned(self, train: "Dataset", init: Init | None) -> Trained:
         members = self._members(train.spec)
@@ -57,8 +58,12 @@ class BlendLearner(Learner):
         # A refit has no rows to weigh the members on, so it keeps their weights.
         kept = init.model.checkpoint.members if init and init.is_refit else []
         names = [each.name for each in kept if _is_served(each, stepwise, train.label)] or list(members)
-        finished = self._finished([name for name in names if name != stepwise], train, valid, init, work)
-        blender = Blender.of(self.setup, finished, valid, stepwise, self.criterion(train.label), kept)
+        # Only a record that names the base model tells the gate which rows this one has seen through it.
+        base = init if kept or planned.base_model else None
+        whole, masks = train, self._masks(train, valid, base)
+        train, valid = train.hiding(masks), valid and valid.hiding(masks)
+        finished = self._finished([name for name in names if name != stepwise], train, valid, base, work)
+        blender = Blender.of(self.setup, finished, valid, stepwise, self.criterion(train.label), kept, masks)
         if stepwise and stepwise in names:
             last = members[stepwise].fit(
                 train, valid, _init_of(stepwise, members, init), replace(work, blender=blender)
@@ -67,17 +72,31 @@ class BlendLearner(Learner):
         else:
             cluster.chief_first(lambda: commit_blend(blender, finished, train, work))
             done = {"stop_reason": f"All members were fitted: {', '.join(finished)}."}
-        return self.fitted(train, planned, work, **done)
+        if masks:
+            done["stop_reason"] += (
+                " It ignores the features that are constant within a day: they mislead on other days."
+            )
+        return self.fitted(whole, planned, work, **done)
 
     def restore(self, model: Fitted) -> "TensorPredictor":
-        from mlcore.learners.blend.blender import Blend
+        from mlcore.learners.blend.blender import Blend, masks_of
 
         members = self._members(model.train.spec)
         served = [each for each in model.checkpoint.members if _is_served(each, _stepwise(members), model.train.label)]
-        return Blend([(each.weight, _member_of(each.name, members, model).predictor) for each in served])
+        weighted = [(each.weight, _member_of(each.name, members, model).predictor) for each in served]
+        return Blend(weighted, masks_of(model))
 
     def parts(self, train: "Dataset") -> list[dict[str, Any]]:
         return [part for each in self._members(train.spec).values() for part in each.parts(train)]
+
+    def _masks(self, train: "Dataset", valid: "Dataset | None", init: Init | None) -> "Arrays":
+        """The columns that no member sees. A model that goes on from an earlier one hides the same."""
+        from mlcore.learners.blend.blender import masks_of
+        from mlcore.learners.trees.days import harmful_daily_columns
+
+        if init and (init.is_refit or init.shares_graph(train)):
+            return masks_of(init.model)
+        return harmful_daily_columns(train, valid, self.setup.config.train.seed)
 
     def _finished(
         self, names: list[str], train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work

@@ -1,103 +1,35 @@
 """Fits LightGBM's trees on a sample, within limits on the time to train and to serve them."""
 
 import math
-import threading
-import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import joblib
 import lightgbm
 import numpy as np
 
-from mlcore.data.columns.declared import TARGET
-from mlcore.features.transform.files import WEIGHT
-from mlcore.learners.dataset import Arrays, Dataset
-from mlcore.learners.trees.forest import MAX_LEAVES, Forest
+from mlcore.learners.dataset import Dataset
+from mlcore.learners.trees.forest import PART_LEAVES, Forest
 from mlcore.learners.trees.predictor import Columns
+from mlcore.learners.trees.sample import Sample
 from mlcore.records.model import LabelSpec
 from mlcore.tasks import task_of
 
-_MOST_ROWS = 1_000_000
-_MOST_CELLS = 30_000_000
+_LARGE_TABLE_ROWS = 100_000
+_MOST_CELLS = 40_000_000
 _BINS_OF_ALL_COLUMNS = 16_384
 _FEWEST_ROUNDS = 60
-# Above this many rows, the sample shrinks before the rounds fall below that many.
-_PLENTY_OF_ROWS, _PLENTY_OF_ROUNDS = 100_000, 200
-_PATIENCE = 60
+_FEWEST_LEAVES = 6
+# Serving pays for each part of a tree. The parts of one tree grow with the root of the rows, from one for so many.
+_MOST_PARTS, _MOST_PARTS_OF_A_TREE, _ROWS_FOR_ONE_PART = 1600, 8, 3000
+# Early stopping waits for as many rounds as have rates that add up to this.
+_PATIENCE = 2.5
 # Cells that one booster may visit, at a few nanoseconds each, and how many more for each row of the training split.
-_WORK, _WORK_FOR_A_ROW = 1.6e9, 300
-_SHARED = {
-    "num_leaves": MAX_LEAVES,
-    "min_data_in_leaf": 5,
-    "lambda_l2": 3,
-    "bagging_fraction": 0.8,
-    "bagging_freq": 1,
-    "cat_smooth": 20,
-    "min_data_per_group": 20,
-    "verbose": -1,
-    # The boosters run side by side. OpenMP's threads wait by spinning, which is very slow on a busy machine.
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The rows that LightGBM gets, which it holds in memory all at once."""
-
-    matrix: np.ndarray
-    targets: np.ndarray
-    """[rows, boosters]: the class, or each label's z-score. NaN is unknown."""
-    weights: np.ndarray
-    list_sizes: np.ndarray | None = None
-    """Where rows are ranked: how many of them in turn form each list."""
-
-
-_BATCH_ROWS = 65_536
-# LightGBM refuses a very long list, so a larger group is divided. Its rows are in random order.
-_LONGEST_LIST = 2000
-_in_use: weakref.WeakValueDictionary[tuple[Dataset, float, int], Sample] = weakref.WeakValueDictionary()
-_drawing = threading.Lock()
-
-
-def shared_sample(data: Dataset, rows: float, seed: int) -> Sample:
-    """About so many rows at most. Boosters that run side by side hold one copy, which goes when they end."""
-    with _drawing:
-        if (sample := _in_use.get((data, rows, seed))) is None:
-            sample = sample_of(
-                data.batches(_BATCH_ROWS), Columns(data.spec.tensors), data.label, rows / data.rows, seed
-            )
-            _in_use[data, rows, seed] = sample
-        return sample
-
-
-def sample_of(batches: Iterable[Arrays], columns: Columns, label: LabelSpec, share: float, seed: int) -> Sample:
-    """About `share` of the rows at most."""
-    random, task, parts = np.random.default_rng(seed), task_of(label), []
-    sizes = []
-    for batch in batches:
-        chances = _chances(batch[TARGET], label, share)
-        draws = random.random(len(chances))
-        if (groups := task.groups(batch[TARGET])) is not None:
-            positions = np.arange(len(groups))
-            firsts = positions - (positions - np.searchsorted(groups, groups)) % _LONGEST_LIST
-            draws = draws[firsts]
-            sizes.append(np.unique(firsts[draws < chances], return_counts=True)[1])
-        kept = draws < chances
-        rows = {name: values[kept] for name, values in batch.items()}
-        parts.append((columns(rows).numpy(), task.tree_targets(rows[TARGET]), rows[WEIGHT] / chances[kept]))
-    matrix, targets, weights = map(np.concatenate, zip(*parts, strict=True))
-    return Sample(matrix, targets, weights / (weights.mean() or 1), np.concatenate(sizes) if sizes else None)
-
-
-def _chances(targets: np.ndarray, label: LabelSpec, share: float) -> np.ndarray:
-    """Half of a classifier's sample is dealt evenly to the classes, so that a rare one keeps its rows."""
-    if share >= 1 or not task_of(label).classifies:
-        return np.full(len(targets), min(share, 1))
-    _, classes, counts = np.unique(targets, return_inverse=True, return_counts=True)
-    return np.minimum(1, share * (1 + counts.mean() / counts) / 2)[classes]
+_WORK, _WORK_FOR_A_ROW = 1.1e9, 200
+_SHARED = {"cat_smooth": 20, "min_data_per_group": 20, "verbose": -1, "deterministic": True, "force_col_wise": True}
+# With many rows the error is mostly bias, which random rows and thresholds would add to.
+_ON_A_LARGE_TABLE = {"bagging_freq": 0, "extra_trees": False, "feature_fraction_bynode": 0.8}
 
 
 @dataclass(frozen=True)
@@ -108,11 +40,26 @@ class Recipe:
     options: Mapping[str, Any]
 
 
+# They differ so that their errors do, which is what helps a blend. The first splits off one category at a time.
+# The second splits them into two groups, and its random thresholds give smoother effects.
 RECIPES = {
-    "trees": Recipe(1000, 0.05, {"feature_fraction_bynode": 0.5, "max_cat_to_onehot": 64}),
-    # Random thresholds give smoother effects and other errors, which is what helps a blend.
-    "extra_trees": Recipe(600, 0.09, {"extra_trees": True, "feature_fraction": 0.8, "max_cat_to_onehot": 8}),
+    "trees": Recipe(
+        1000,
+        0.05,
+        {"max_cat_to_onehot": 256, "min_data_in_leaf": 5, "lambda_l2": 3, "feature_fraction_bynode": 0.6}
+        | {"bagging_fraction": 0.8, "bagging_freq": 1},
+    ),
+    "extra_trees": Recipe(
+        1200, 0.04, {"max_cat_to_onehot": 8, "min_data_in_leaf": 2, "lambda_l2": 1, "extra_trees": True}
+    ),
 }
+
+
+class Shape(NamedTuple):
+    """Of one booster."""
+
+    leaves: int
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -130,61 +77,112 @@ class Size:
     @property
     def sampled_rows(self) -> int:
         # LightGBM also keeps a score and two derivatives for each output.
-        fitting = min(_MOST_ROWS, _MOST_CELLS // (self.columns.count + 4 * self._units))
-        affordable = int(self._work / (_PLENTY_OF_ROUNDS * self._work_of_a_row))
-        return min(self.rows, fitting, max(affordable, _PLENTY_OF_ROWS))
+        return min(self.rows, _MOST_CELLS // (self.columns.count + 4 * self._units))
+
+    def shapes(self, recipe: Recipe) -> list[Shape]:
+        """Those worth trying, with their most rounds. Small trees win where labels are noisy and rows are few."""
+        parts = min(round(math.sqrt(self.rows / self._units / _ROWS_FOR_ONE_PART)), _MOST_PARTS_OF_A_TREE)
+        sizes = [PART_LEAVES * max(parts, 1)] + [_FEWEST_LEAVES] * (not self._is_large)
+        return [Shape(leaves, self._rounds(recipe, leaves)) for leaves in sizes]
+
+    def options(self, recipe: Recipe, leaves: int) -> dict[str, Any]:
+        """LightGBM's. Fewer rounds make up for it with a higher rate."""
+        rate = recipe.rate * math.sqrt(recipe.rounds / self._rounds(recipe, leaves))
+        options = {**_SHARED, **recipe.options, "num_leaves": leaves, "learning_rate": rate, "max_bin": self._bins}
+        if self._is_large:
+            # The boosters run side by side and share the cores.
+            return options | _ON_A_LARGE_TABLE | {"num_threads": math.ceil(joblib.cpu_count() / len(RECIPES))}
+        # A bag of very few rows could be empty.
+        return options | {"num_threads": 1} | ({"bagging_freq": 0} if self.rows < 10 else {})
+
+    def _rounds(self, recipe: Recipe, leaves: int) -> int:
+        """Each round adds a tree for each output, and both training and serving pay for every tree."""
+        # A row's derivatives and its score cost about as much as six columns.
+        rows = self.sampled_rows * (self.columns.count + 6)
+        histograms = leaves * self.columns.count * min(self._bins, self.rows)
+        affordable = (_WORK + _WORK_FOR_A_ROW * self.rows) / self._units / (rows + histograms)
+        servable = min(recipe.rounds, _MOST_PARTS / math.ceil(leaves / PART_LEAVES)) / self._units**0.75
+        return math.ceil(max(_FEWEST_ROUNDS, min(servable, affordable)))
 
     @property
-    def bins(self) -> int:
+    def _is_large(self) -> bool:
+        return self.rows >= _LARGE_TABLE_ROWS
+
+    @property
+    def _bins(self) -> int:
         return int(np.clip(_BINS_OF_ALL_COLUMNS // self.columns.count, 63, 1023))
-
-    def rounds(self, recipe: Recipe) -> int:
-        """Each round adds a tree for each output, and both training and serving pay for every tree."""
-        histograms = 2 * MAX_LEAVES * self.columns.count * min(self.bins, self.rows)
-        affordable = self._work / (self.sampled_rows * self._work_of_a_row + histograms)
-        return math.ceil(max(_FEWEST_ROUNDS, min(recipe.rounds / self._units**0.75, affordable)))
-
-    def rate(self, recipe: Recipe) -> float:
-        return recipe.rate * math.sqrt(recipe.rounds / self.rounds(recipe))
 
     @property
     def _units(self) -> int:
         return task_of(self.label).units
 
-    @property
-    def _work(self) -> float:
-        """For the trees of one output."""
-        return (_WORK + _WORK_FOR_A_ROW * self.rows) / self._units
 
-    @property
-    def _work_of_a_row(self) -> int:
-        """In one tree. Its derivatives and its score cost about as much as six columns."""
-        return self.columns.count + 6
+@dataclass(frozen=True)
+class Boosting:
+    """Fits one booster for each column of a sample's targets."""
+
+    recipe: Recipe
+    size: Size
+    seed: int
+
+    def fit(self, train: Sample, shapes: Sequence[Shape], scores: np.ndarray | None = None) -> Forest:
+        """With a shape for each booster. The trees add to `scores`, the raw outputs of an earlier forest."""
+        dumps = []
+        for column, (leaves, rounds) in enumerate(shapes):
+            data = self._dataset(train, column)
+            if scores is not None:
+                data.set_init_score(scores[:, column] if len(shapes) == scores.shape[1] else scores)
+            dumps.append(lightgbm.train(self._options(column, leaves), data, rounds).dump_model())
+        return Forest.of(dumps)
+
+    def search(self, train: Sample, valid: Sample) -> tuple[Forest, list[Shape]]:
+        """Each booster takes the leaves and the rounds that do best on `valid`."""
+        dumps, shapes, sign = [], [], 1 if train.list_sizes is None else -1  # Lists are scored by NDCG.
+        for column in range(train.targets.shape[1]):
+            data, tried = self._dataset(train, column), []
+            watched = [self._dataset(valid, column).set_reference(data)] if _weights(valid, column).any() else []
+            for leaves, rounds in self.size.shapes(self.recipe):
+                options = self._options(column, leaves)
+                booster = lightgbm.train(options, data, rounds, watched, callbacks=[_stop(options) for _ in watched])
+                tried.append((sign * sum(booster.best_score["valid_0"].values()), leaves, booster))
+            _, leaves, booster = min(tried, key=lambda each: each[:2])
+            dumps.append(booster.dump_model())
+            shapes.append(Shape(leaves, booster.current_iteration()))
+        return Forest.of(dumps), shapes
+
+    def cross_validate(self, folds: Sequence[Sample], shapes: Sequence[Shape]) -> list[tuple[float, Shape]]:
+        """For each booster: its least loss on folds that it has not seen, and the leaves and rounds that give it."""
+        rows, found = Sample.joined(folds), []
+        fold_of = np.repeat(range(len(folds)), [len(each.matrix) for each in folds])
+        splits = [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(len(folds))]
+        for column in range(rows.targets.shape[1]):
+            data, tried = self._dataset(rows, column), []
+            for leaves, rounds in shapes:
+                options = self._options(column, leaves)
+                # Half the rounds at twice the rate tell as much. A mean of folds needs less patience.
+                options["learning_rate"] *= 2
+                losses, _ = lightgbm.cv(options, data, rounds // 2, splits, callbacks=[_stop(options, 0.3)]).values()
+                tried.append((losses[-1], Shape(leaves, 2 * len(losses))))  # type: ignore[index, arg-type]
+            found.append(min(tried))
+        return found
+
+    def _options(self, column: int, leaves: int) -> dict[str, Any]:
+        objective = task_of(self.size.label).tree_objective(column)
+        return self.size.options(self.recipe, leaves) | objective | {"seed": self.seed}
+
+    def _dataset(self, sample: Sample, column: int) -> lightgbm.Dataset:
+        return lightgbm.Dataset(
+            sample.matrix,
+            np.nan_to_num(sample.targets[:, column], nan=0, posinf=0, neginf=0).astype(np.float32),
+            weight=_weights(sample, column),
+            group=sample.list_sizes,
+            categorical_feature=self.size.columns.categories,
+            params=self._options(column, _FEWEST_LEAVES),
+        )
 
 
-def boost(
-    recipe: Recipe, size: Size, train: Sample, stop_on: Sample | None, rounds: Sequence[int], seed: int
-) -> Forest:
-    """`rounds` has the most for each booster. With `stop_on`, it takes as many as give the least loss on those rows."""
-    shared = {**_SHARED, **recipe.options, "learning_rate": size.rate(recipe), "max_bin": size.bins, "seed": seed}
-    if len(train.matrix) < 2 * _SHARED["min_data_in_leaf"]:
-        # A bag of so few rows could be empty, and they allow no split anyway.
-        shared["bagging_fraction"] = 1
-    dumps = []
-    for column in range(train.targets.shape[1]):
-        options = shared | task_of(size.label).tree_objective(column)
-        data = lightgbm.Dataset(*_labelled(train, column), categorical_feature=size.columns.categories, params=options)
-        data.set_weight(_weights(train, column)).set_group(train.list_sizes)
-        watched = []
-        if stop_on and (weights := _weights(stop_on, column)).any():
-            watched = [data.create_valid(*_labelled(stop_on, column), weight=weights, group=stop_on.list_sizes)]
-        stops: list[Any] = [lightgbm.early_stopping(_PATIENCE, verbose=False) for _ in watched]
-        dumps.append(lightgbm.train(options, data, rounds[column], valid_sets=watched, callbacks=stops).dump_model())
-    return Forest.of(dumps)
-
-
-def _labelled(sample: Sample, column: int) -> tuple[np.ndarray, np.ndarray]:
-    return sample.matrix, np.nan_to_num(sample.targets[:, column], nan=0, posinf=0, neginf=0).astype(np.float32)
+def _stop(options: Mapping[str, Any], share: float = 1) -> Any:
+    return lightgbm.early_stopping(math.ceil(share * _PATIENCE / options["learning_rate"]), verbose=False)
 
 
 def _weights(sample: Sample, column: int) -> np.ndarray:

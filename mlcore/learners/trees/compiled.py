@@ -1,6 +1,6 @@
 """Runs a forest with core TensorFlow ops, by the bit masks of QuickScorer (Lucchese et al., 2015).
 
-A split that sends a row right rules out the leaves on its left, and the row ends in the leftmost leaf that no split
+A split rules out the leaves on the side that a row does not take, and the row ends in the leftmost leaf that no split
 rules out. So a table holds, for each range of each column's values, the leaves that remain in every tree. A row takes
 one line of the table for each column, and joins them by AND. TensorFlow copies and joins long lines quickly, whereas
 a walk down the trees would gather single numbers, at several nanoseconds each.
@@ -90,16 +90,19 @@ def _ranges(forest: Forest, column: int, trees: int) -> tuple[np.ndarray, np.nda
     """
     on_column = forest.splits["column"] == column
     splits, ids = forest.splits[on_column], forest.ids[np.repeat(on_column, forest.splits["ids"])]
+    right_leaves = np.broadcast_to(forest.right_leaves, on_column.shape)[on_column]
     # A category is the range from the id before it to its own.
     edges = np.unique(np.concatenate([ids - 1, ids]) if len(ids) else splits["threshold"]).astype(np.float32)
+    goes_left = splits["threshold"][:, None] >= np.append(edges, [np.inf, np.inf])
+    goes_left[splits["ids"] > 0] = False
+    goes_left[np.repeat(np.arange(len(splits)), splits["ids"]), np.searchsorted(edges, ids)] = True
+    goes_left[:, -1] = splits["missing_left"]
     masks = np.full((trees, len(edges) + 2), -1, np.int32)
-    for split, listed in zip(splits, np.split(ids, np.cumsum(splits["ids"])), strict=False):
-        left = np.searchsorted(edges, listed) if len(listed) else slice(edges.searchsorted(split["threshold"]) + 1)
-        remaining = np.full(len(edges) + 2, ~split["left_leaves"])
-        remaining[left] = -1
-        if split["missing_left"]:
-            remaining[-1] = -1
-        masks[split["tree"]] &= remaining
+    # A tree's splits lie side by side, so this takes the first of each tree, then the second, and so on.
+    places = np.arange(len(splits)) - np.searchsorted(splits["tree"], splits["tree"])
+    for each in (places == place for place in np.unique(places)):
+        ruled_out = np.where(goes_left[each], right_leaves[each, None], splits["left_leaves"][each, None])
+        masks[splits["tree"][each]] &= ~ruled_out
     return edges, masks.T
 
 

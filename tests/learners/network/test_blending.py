@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
-from mlcore.learners.blend.blender import blend_weights
+from mlcore.learners.blend.blender import Blender, blend_weights, mean_loss
+from mlcore.learners.scoring import scores_of
 from mlcore.learners.selection import Criterion, last_progress
 from mlcore.records.model import LabelSpec
 from mlcore.records.training import Checkpoint, Member
 from mlcore.tasks.scored import Scored
+from tests.learners.datasets import setup
 
 VALUE = LabelSpec(task="regression", names=["y"], mean=[0], scale=[1e6])
 
@@ -39,6 +41,17 @@ def test_classifiers_are_weighted_by_their_log_loss():
     targets = np.repeat([0, 1, -1], [700, 300, 1])
     sure = [Scored(label, targets, np.tile(np.eye(3, dtype=np.float32)[each], (1001, 1))) for each in (0, 1)]
     assert blend_weights(sure) == pytest.approx([0.7, 0.3], abs=0.01)
+
+
+@pytest.mark.parametrize("metric", ["rmse", "mae"])
+@pytest.mark.parametrize("spreads", [(1, 8, 8), (1, 1, 1), (5, 0.1)])
+def test_no_blend_is_worse_than_its_best_member_however_few_the_rows(metric, spreads):
+    config, scored = setup().config, members_with_noise(*spreads, rows=20)
+    members = {str(place): (each, scores_of(config, each, mean_loss(each))) for place, each in enumerate(scored)}
+    scores, weighed, _ = Blender(config, {}, members, None, Criterion(metric)).blended()
+    assert scores[metric] <= min(each.scores[metric] for each in weighed)
+    outputs = sum(each.weight * own.outputs for each, own in zip(weighed, scored, strict=True))
+    assert scores["mae"] == pytest.approx(np.abs(outputs - scored[0].targets).mean(), rel=1e-4)
 
 
 def test_training_goes_on_while_a_network_of_no_weight_improves():

@@ -34,7 +34,7 @@ def booster_on(matrix, random, objective, rounds, **options):
     columns=st.integers(1, 9),
     missing=st.sampled_from([0, 0.2]),
     rounds=st.sampled_from([1, 10, 50]),
-    leaves=st.sampled_from([2, 7, MAX_LEAVES]),
+    leaves=st.sampled_from([2, MAX_LEAVES, MAX_LEAVES + 1, 120]),
     extra=st.booleans(),
 )
 def test_compiled_trees_equal_lightgbm(seed, objectives, columns, missing, rounds, leaves, extra):
@@ -54,6 +54,15 @@ def test_compiled_trees_equal_lightgbm(seed, objectives, columns, missing, round
 
     expected = np.column_stack([each.predict(matrix, raw_score=True) for each in boosters])
     np.testing.assert_allclose(CompiledForest(forest)(tf.constant(matrix)), expected, atol=1e-5, rtol=0)
+
+
+def test_a_forest_followed_by_another_gives_the_sum_of_both():
+    random = np.random.default_rng(0)
+    matrix = rows(random, 300, 3, 0.1)
+    boosters = [booster_on(matrix, random, "multiclass", 3, num_leaves=leaves) for leaves in (70, 5)]
+    first, second = (Forest.of([each.dump_model()]) for each in boosters)
+    expected = sum(each.predict(matrix, raw_score=True) for each in boosters)
+    np.testing.assert_allclose(CompiledForest(first.followed_by(second))(tf.constant(matrix)), expected, atol=1e-5)
 
 
 def test_trees_with_no_split_give_their_constant_for_any_number_of_rows():

@@ -3,11 +3,13 @@ import pytest
 
 from mlcore.data.columns.declared import TARGET
 from mlcore.features.transform.files import WEIGHT
-from mlcore.learners.trees.boosting import Size, sample_of
+from mlcore.learners.trees.boosting import RECIPES, Size
 from mlcore.learners.trees.predictor import Columns
+from mlcore.learners.trees.sample import sample_of
 from mlcore.records.model import LabelSpec, TensorSpec
 
 BINARY = LabelSpec(task="binary", names=["y"], classes=["0", "1"])
+ROWS = (500, 30_000, 300_000, 10**8)
 
 
 def columns(count):
@@ -26,4 +28,9 @@ def test_a_sample_keeps_a_rare_class_whole_and_its_share_of_the_weight():
 @pytest.mark.parametrize("count", [1, 10, 300, 10_000])
 def test_the_sample_does_not_grow_with_the_table(count):
     assert Size(2000, columns(count), BINARY).sampled_rows == 2000
-    assert Size(10**9, columns(count), BINARY).sampled_rows <= min(10**6, 3e7 / count)
+    assert Size(10**9, columns(count), BINARY).sampled_rows <= 4e7 / count
+
+
+def test_trees_grow_with_the_rows_and_only_a_small_table_also_tries_small_ones():
+    leaves = [[each.leaves for each in Size(rows, columns(10), BINARY).shapes(RECIPES["trees"])] for rows in ROWS]
+    assert leaves == [[30, 6], [90, 6], [240], [240]]
