@@ -16,6 +16,8 @@ from mlcore.runs.run import latest_run
 from mlcore.serving.batch import predict_file
 from tests.series import START, day, settings_of
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 WINDOW, HORIZON, DAYS = 14, 3, 70
 
 

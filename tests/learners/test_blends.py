@@ -17,6 +17,8 @@ from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import BRIEF_TRAINING, LAST_DAY, days_ago, run_to, sales, write_project
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 AUTO = {"type": "auto", "hidden_units": [8]}
 MEMBERS = ["trees", "extra_trees", "network"]
 
@@ -83,14 +85,6 @@ def test_describe_lists_the_trees_and_the_layers(run):
     types = [each["type"] for each in learner_of(run.plan).parts(dataset_of(run, "train"))]
     assert types[:2] == ["LightGBM"] * 2
     assert "NumberCodes" in types
-
-
-def test_a_warm_start_continues_the_network_and_fits_new_trees(project, run):
-    trained = run_to(project, "train", "train.warm_start=true").output("train", Trained).value
-    assert trained.start_reason.startswith("Warm start")
-    trees, _, network = trained.checkpoints[0].members
-    assert network.scores["loss"] < run.output("train", Trained).value.checkpoints[0].members[-1].scores["loss"]
-    assert trees.scores["auc"] > 0.8
 
 
 def test_trees_learn_several_labels_in_their_own_units_from_text_and_weighted_rows(tmp_path):

@@ -4,11 +4,11 @@ import tensorflow as tf
 import mlcore
 from mlcore.config.model_types import MODEL_TYPES, ModelType
 from mlcore.errors import ConfigError
-from tests.pipelines import LAST_DAY, days_ago, sales, write_project
+from tests.pipelines import LAST_DAY, days_ago, sales
 
 
-def test_one_module_and_one_line_add_a_learner(tmp_path, monkeypatch):
-    file = write_project(tmp_path, model={"type": "shares"}, train={"refit": True})
+def test_one_module_and_one_line_add_a_learner(cached_project, tmp_path, monkeypatch):
+    file = cached_project(tmp_path, model={"type": "shares"}, train={"refit": True})
     with pytest.raises(ConfigError, match="'shares' is not valid"):
         mlcore.load_config(file)
     monkeypatch.setitem(MODEL_TYPES, "shares", ModelType("tests.learners.class_shares:SharesLearner", ("rows",)))

@@ -27,6 +27,8 @@ from mlcore.storage.workspace import Workspace
 from tests.pipelines import days_ago, network_project, sales, write_day, write_project
 from tests.registry.targets import pointer_target
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 WHEN_NEEDED = "schedule.retrain=when_needed"
 
 

@@ -25,12 +25,15 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.table import stages_of
 from mlcore.pipeline.targets import TARGETS
+from mlcore.records.training import Trained
 from mlcore.registry.lineage import find_stale
 from mlcore.registry.log import Registry
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
 from tests.registry.targets import pointer_target
 from tests.stores import fill_up
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +52,13 @@ def undisturbed(tmp_path_factory):
 def copy_of(undisturbed, night, folder, *overrides):
     shutil.copytree(undisturbed.folder / night, folder, dirs_exist_ok=True)
     return mlcore.load_config(folder / "pipeline.yaml", overrides)
+
+
+def with_second_outputs(undisturbed, config):
+    """So that the second night needs no training."""
+    outputs = undisturbed.folder / "second/.mlcore/tiny/outputs"
+    shutil.copytree(outputs, Workspace.of(config).home.path / "outputs", dirs_exist_ok=True)
+    return config
 
 
 def assert_serves(config, expected):
@@ -132,7 +142,7 @@ def test_killed_runs_show_no_partial_version_and_their_reruns_match_an_undisturb
 
 
 def test_a_day_corrected_during_a_run_is_judged_and_then_recomputed(undisturbed, tmp_path):
-    config = copy_of(undisturbed, "first", tmp_path)
+    config = with_second_outputs(undisturbed, copy_of(undisturbed, "first", tmp_path))
     run = plan(config, SECOND)
     run_stage(run, "evaluate")
     newest = tmp_path / f"data/{SECOND}/part.csv"
@@ -160,7 +170,8 @@ def test_a_version_without_its_work_files_still_gives_a_warm_start_and_keeps_its
     assert len(list(home.glob(f"outputs/train/{train}/checkpoints/**/*.*"))) == 1
 
     warm = mlcore.load_config(tmp_path / "pipeline.yaml", ["train.warm_start=true"])
-    assert mlcore.run(warm, SECOND).base_model == first
+    run_stage(run := plan(warm, SECOND), "train")
+    assert run.output("train", Trained).value.base_model == first
     assert mlcore.run(config, FIRST).version == first
 
 

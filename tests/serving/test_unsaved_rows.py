@@ -11,7 +11,9 @@ from typer.testing import CliRunner
 import mlcore
 from mlcore.cli.app import app
 from tests.data.sources.databases import QUERY, sqlite_project
-from tests.pipelines import LAST_DAY, days_ago, sales
+from tests.pipelines import LAST_DAY, days_ago, run_to, sales
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 
 def command(*arguments):
@@ -23,12 +25,14 @@ def init(folder, connection, *options):
 
 
 @pytest.fixture(scope="module")
-def drafted(tmp_path_factory):
+def drafted(cached_project, tmp_path_factory):
+    """Its store has a live model of the same rows, which came from files."""
     folder = tmp_path_factory.mktemp("query")
     sqlite_project(folder)
     assert f"--date {LAST_DAY}" in init(folder / "shop", f"sqlite:///{folder}/shop.db", "--date", days_ago(-2))
-    config = mlcore.load_config(folder / "shop/pipeline.yaml", ["model.hidden_units=[8]", "train.epochs=20"])
-    assert mlcore.run(config, LAST_DAY).went_live
+    assert mlcore.run(cached_project(folder / "files"), LAST_DAY, skip_gate=True).went_live
+    (folder / "files/.mlcore").rename(folder / "shop/.mlcore")
+    assert run_to(folder / "shop/pipeline.yaml", "validate").stage("validate")
     return folder / "shop/pipeline.yaml"
 
 

@@ -1,16 +1,15 @@
 """Rows that training never showed get a sound answer from the default model, or stop the batch."""
 
-import functools
-
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
 
 import mlcore
-from mlcore.serving import predictor
 from mlcore.serving.batch import predict_file
 from tests.pipelines import LAST_DAY, write_project
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 FEATURES = {
     **{"age": "number", "member": "category", "city": "category", "code": "category", "seen": "timestamp"},
@@ -45,11 +44,7 @@ ROWS = claims(LAST_DAY, 200).drop(columns="cost")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("claims")
     file = write_project(folder, claims, days=5, task="regression", label="cost", features=FEATURES)
-    result = mlcore.run(file, LAST_DAY)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(predictor, "load_model", functools.cache(predictor.load_model))
-        yield file, result
-        predictor.load_model.cache_clear()
+    return file, mlcore.run(file, LAST_DAY)
 
 
 @pytest.fixture(scope="module")

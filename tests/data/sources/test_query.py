@@ -3,7 +3,9 @@ import json
 import pickle
 import shutil
 import sqlite3
+from contextlib import closing, nullcontext
 from decimal import Decimal
+from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -22,7 +24,9 @@ from mlcore.pipeline.stages.plan import plan
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.registry.lineage import find_stale
 from tests.data.sources.databases import digests, in_sqlite, query_project, rows_of, sqlite_project, stored_bytes
-from tests.pipelines import LAST_DAY, days_ago, run_to
+from tests.pipelines import LAST_DAY, days_ago, run_to, sales
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 
 def changed(before, after):
@@ -58,9 +62,17 @@ def test_a_query_trains_as_its_rows_in_files_do_and_a_correction_makes_the_model
     ) == [days_ago(3)]
 
 
-def test_a_backtest_reads_the_days_on_which_it_does_not_train(tmp_path):
-    weekly = Variant("weekly", load_config(sqlite_project(tmp_path, days=7)), every=7)
-    assert backtest([weekly], [days_ago(2), days_ago(1)]).dates == [days_ago(1), LAST_DAY]
+def test_a_backtest_reads_the_days_on_which_it_does_not_train(trained, tmp_path, monkeypatch):
+    file = shutil.copytree(trained, tmp_path / "project") / "pipeline.yaml"
+    with closing(sqlite3.connect(file.with_name("shop.db"))) as connection:
+        for day in map(days_ago, (-1, -2)):
+            sales(day).assign(day=str(day)).to_sql("sales", connection, if_exists="append", index=False)
+    # Its scratch store starts with the outputs of the one night on which it trains.
+    shutil.copytree(trained / ".mlcore/shop/outputs", tmp_path / "scratch/shop/outputs")
+    scratch = SimpleNamespace(TemporaryDirectory=lambda prefix: nullcontext(str(tmp_path / "scratch")))
+    monkeypatch.setattr("mlcore.pipeline.commands.backtest.tempfile", scratch)
+    weekly = Variant("weekly", load_config(file), every=7)
+    assert backtest([weekly], [LAST_DAY, days_ago(-1)]).dates == [days_ago(-1), days_ago(-2)]
 
 
 def test_rows_that_go_bad_during_a_run_stop_its_model(trained, tmp_path):

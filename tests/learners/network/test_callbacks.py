@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.util.tensor_util import make_ndarray
 
 from mlcore.learners.network.recipe import Schedule
-from tests.pipelines import network_project, run_to
+from tests.pipelines import SMALL_NETWORK, run_to
 
 MODULE = """
 from keras import callbacks as standard
@@ -21,10 +21,10 @@ def callbacks():
 """
 
 
-def test_the_standard_callbacks_change_the_rate_and_write_their_files(tmp_path):
+def test_the_standard_callbacks_change_the_rate_and_write_their_files(cached_project, tmp_path):
     (tmp_path / "model.py").write_text(MODULE.format(folder=tmp_path))
     train = {"max_steps": 6, "checkpoint_steps": 2, "learning_rate": 0.1}
-    run_to(network_project(tmp_path, module_file="model.py", train=train), "train")
+    run_to(cached_project(tmp_path, model=SMALL_NETWORK, module_file="model.py", train=train), "train")
 
     def logged(side, name):
         events = EventAccumulator(str(tmp_path / "board" / side)).Reload().Tensors(name)

@@ -12,12 +12,12 @@ from mlcore.learners.labelled import labelled
 from mlcore.pipeline.stages.train import train_key
 from mlcore.records.training import Exported, Selected, Trained
 from mlcore.serving.predictor import load_model
-from tests.pipelines import network_project, run_to
+from tests.pipelines import NETWORK, run_to
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    return network_project(tmp_path_factory.mktemp("training"))
+def project(cached_project, tmp_path_factory):
+    return cached_project(tmp_path_factory.mktemp("training"), **NETWORK)
 
 
 def store_of(run):
@@ -68,19 +68,16 @@ def test_the_export_is_the_chosen_checkpoint_and_training_stops_early(project):
     assert "tfevents" in (trained.files / "logs").children()[0]
 
 
-def test_max_steps_ends_training_between_checkpoints(project):
-    run = run_to(project, "train", "train.max_steps=25", "train.checkpoint_steps=10")
-    assert [each.step for each in run.output("train", Trained).value.checkpoints] == [10, 20, 25]
-
-
 def test_a_loss_that_is_never_finite_fails_the_run(project):
     with pytest.raises(TrainingError, match="learning_rate"):
         run_to(project, "export", "train.learning_rate=1e30")
 
 
-def test_without_an_eval_split_the_latest_checkpoint_is_chosen(project):
-    run = run_to(project, "select", "split.eval_days=0")
-    assert run.output("select", Selected).value.checkpoint == run.output("train", Trained).value.checkpoints[-1]
+def test_max_steps_ends_training_between_checkpoints_and_without_an_eval_split_the_latest_is_chosen(project):
+    run = run_to(project, "select", "split.eval_days=0", "train.max_steps=25", "train.checkpoint_steps=10")
+    checkpoints = run.output("train", Trained).value.checkpoints
+    assert [each.step for each in checkpoints] == [10, 20, 25]
+    assert run.output("select", Selected).value.checkpoint == checkpoints[-1]
 
 
 def test_an_empty_eval_split_is_refused_before_training(project):

@@ -18,7 +18,9 @@ from mlcore.pipeline.stages.runner import run_stage
 from mlcore.records.training import Trained
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import LAST_DAY, days_ago, network_project, run_to, sales
+from tests.pipelines import LAST_DAY, SMALL_NETWORK, days_ago, network_project, run_to, sales
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 FAILING_MODULE = """
 import keras
@@ -33,12 +35,14 @@ def callbacks():
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(cached_project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scoring")
     flipped = sales(LAST_DAY)
     flipped.assign(sold=1 - flipped.sold).to_csv(folder / "flipped.csv", index=False)
     data = {"path": "data/{date}/*.csv", "window_days": 5, "eval_sets": {"flipped": "flipped.csv"}}
-    return network_project(folder, data=data, train={"max_steps": 8, "checkpoint_steps": 4, "learning_rate": 0.1})
+    return cached_project(
+        folder, model=SMALL_NETWORK, data=data, train={"max_steps": 8, "checkpoint_steps": 4, "learning_rate": 0.1}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,9 @@ from mlcore.registry.targets.mlflow_package import packaged
 from mlcore.serving.batch import predict_file
 from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
-from tests.pipelines import BRIEF_TRAINING, LAST_DAY, run_to, sales, write_project
+from tests.pipelines import LAST_DAY, network_project, run_to, sales
+
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
 
 
 @pytest.fixture
@@ -39,9 +41,7 @@ def shop(tmp_path_factory):
     """A live model's package, and what `mlcore predict` adds to the last day's rows."""
     folder = tmp_path_factory.mktemp("shop")
     kinds = dict.fromkeys(["colour", "aisle", "gift", "postcode", "country"], "category")
-    file = write_project(
-        folder, awkward_sales, features={"size": "number", "seen at": "timestamp", **kinds}, train=BRIEF_TRAINING
-    )
+    file = network_project(folder, awkward_sales, features={"size": "number", "seen at": "timestamp", **kinds})
     run = run_to(file, "publish", skip_gate=True)
     predict_file(run.config, folder / f"data/{LAST_DAY}/sales.csv", folder / "scored.parquet")
     with packaged(locate(run.result().model_path), "run") as package:

@@ -22,14 +22,14 @@ FEATURES = {
     "vector": {"type": "number", "shape": [2]},
 }
 
-# Runs with TensorFlow alone: the first line makes any import of the other libraries fail.
+# Runs with TensorFlow alone: the first line makes any import of the other libraries fail. It ends as saved_model_cli.
 CALLER = """
-import json, sys
+import json, runpy, sys
 sys.modules.update(dict.fromkeys(["mlcore", "tensorflow_transform", "tfx_bsl", "apache_beam"]))
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-folder, columns = sys.argv[1], json.load(sys.stdin)
+folder, columns = sys.argv.pop(1), json.load(sys.stdin)
 model = tf.saved_model.load(folder)
 spec = json.load(open(folder + "/assets.extra/mlcore_spec.json"))
 keywords = {each["name"]: each["argument"] or each["name"] for each in spec["inputs"]}
@@ -52,6 +52,7 @@ for request in (prediction_log_pb2.PredictionLog.FromString(each).predict_log.re
     assert 0 < model.signatures[request.model_spec.signature_name](**inputs)["probability"][0] <= 1
 
 print(json.dumps(tf.nest.map_structure(lambda each: each.numpy().tolist(), [raw, parsed]), default=bytes.decode))
+runpy.run_module("tensorflow.python.tools.saved_model_cli", run_name="__main__")
 """
 
 
@@ -99,28 +100,29 @@ def test_the_model_learns(moved):
     assert moved[0].metrics["accuracy"] > 0.85
 
 
-def test_both_signatures_give_the_numbers_of_predict(moved):
-    _, model, rows, scored = moved
+@pytest.fixture(scope="module")
+def called(moved, tmp_path_factory):
+    """What each signature gives for all the rows, and the probability that saved_model_cli gives for the fourth."""
+    (_, model, rows, _), folder = moved, tmp_path_factory.mktemp("called")
     columns = rows.assign(vector=rows.vector.map(json.loads), **{"class": rows["class"].astype(str)}).to_dict("list")
-    called = subprocess.run(
-        [sys.executable, "-c", CALLER, model], input=json.dumps(columns), text=True, capture_output=True
-    )
-    assert called.returncode == 0, called.stderr
-    for outputs in json.loads(called.stdout):
+    inputs = ";".join(f"{name}={json.dumps(values[3:4])}" for name, values in columns.items())
+    options = ["--dir", model, "--tag_set", "serve", "--signature_def", "serving_default", "--outdir", folder]
+    command = [sys.executable, "-c", CALLER, model, "run", *options, "--input_exprs", inputs]
+    done = subprocess.run(command, input=json.dumps(columns), text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[0]), np.load(folder / "probability.npy")
+
+
+def test_both_signatures_give_the_numbers_of_predict(moved, called):
+    scored = moved[3]
+    for outputs in called[0]:
         assert outputs["prediction"] == scored.prediction.tolist()
         assert outputs["probability"] == pytest.approx(scored.probability.tolist(), abs=1e-6)
         assert np.sum(outputs["probabilities"], axis=1) == pytest.approx(np.ones(12), abs=1e-6)
 
 
-def test_saved_model_cli_takes_the_features_by_their_own_names(moved, tmp_path):
-    _, model, rows, scored = moved
-    row = rows.iloc[3].to_dict() | {"vector": json.loads(rows.vector[3]), "class": str(rows["class"][3])}
-    inputs = ";".join(f"{name}={json.dumps([value])}" for name, value in row.items())
-    command = ["run", "--dir", model, "--tag_set", "serve", "--signature_def", "serving_default", "--outdir", tmp_path]
-    tool = [sys.executable, "-m", "tensorflow.python.tools.saved_model_cli"]
-    called = subprocess.run([*tool, *command, "--input_exprs", inputs], text=True, capture_output=True)
-    assert called.returncode == 0, called.stderr
-    assert np.load(tmp_path / "probability.npy") == pytest.approx([scored.probability[3]], abs=1e-6)
+def test_saved_model_cli_takes_the_features_by_their_own_names(moved, called):
+    assert called[1] == pytest.approx([moved[3].probability[3]], abs=1e-6)
 
 
 def test_the_export_says_what_it_predicts_and_how_it_was_trained(moved):

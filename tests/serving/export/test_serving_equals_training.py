@@ -18,6 +18,8 @@ from mlcore.records.model import Spelling
 from mlcore.serving.batch import predict_file
 from tests.pipelines import LAST_DAY, network_project
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 MARKERS = ["-999", "unknown", "0000-00-00", "1970-01-01"]
 FEATURES = {"x": "number", "v": {"type": "number", "shape": [2]}, "c": "category", "w": "text", "t": "timestamp"}
 USUAL = {"x": 20.0, "v": [1.0, 2.0], "c": "red", "w": "good", "t": "2024-01-01T06:00:00"}

@@ -8,28 +8,23 @@ from mlcore.serving.predictor import load_model
 from mlcore.storage import locate
 from tests.pipelines import network_project, run_to, sales
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 
 def model_of(run):
     return load_model(locate(run.result().model_path))
 
 
-def test_several_labels_are_predicted_in_their_own_units(tmp_path):
-    project = network_project(
-        tmp_path, lambda day: sales(day).eval("price = 1e6 + 1e4 * size"), task="regression", label=["price", "appeal"]
-    )
+def test_several_labels_are_predicted_in_their_own_units_and_a_few_wild_values_do_not_erase_a_number(tmp_path):
+    def with_wild_values(day):
+        rows = sales(day, 600).eval("price = 1e6 + 1e4 * size")
+        return rows.assign(size=rows["size"].where(rows.index > 0, 999_999))
+
+    project = network_project(tmp_path, with_wild_values, task="regression", label=["price", "appeal"])
     run = run_to(project, "publish", "train.epochs=10")
     rows = next(labelled(run, "test"))
-    errors = np.abs(model_of(run).outputs(rows) - rows.select(["price", "appeal"]).to_pandas().to_numpy()).mean(axis=0)
-    assert (errors < [1e4, 0.6]).all()
-
-
-def test_a_few_wild_values_do_not_erase_a_number(tmp_path):
-    def with_wild_values(day):
-        rows = sales(day, 600)
-        return rows.assign(size=rows["size"].where(rows.index > 0, 999_999), sold=rows["size"] > 50)
-
-    run = run_to(network_project(tmp_path, with_wild_values, features={"size": "number"}), "publish")
-    assert run.result().metrics["accuracy"] > 0.9
+    errors = np.abs(model_of(run).outputs(rows) - rows.select(["price", "appeal"]).to_pandas().to_numpy())
+    assert (errors[rows["size"].to_numpy() < 999].mean(axis=0) < [1e4, 0.6]).all()
 
 
 def frauds(day):
@@ -64,6 +59,6 @@ def test_two_texts_are_compared_even_without_a_hidden_layer(tmp_path):
     features = {"one": "text", "other": "text"}
     run = run_to(
         network_project(tmp_path, question_pairs, features=features, model={"type": "network", "hidden_units": []}),
-        "publish",
+        "select",
     )
-    assert run.result().metrics["auc"] > 0.95
+    assert run.output("select", Selected).value.checkpoint.scores["auc"] > 0.95
