@@ -12,6 +12,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Each core already has a test process, and these libraries' idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 
 def pytest_collection_finish():

@@ -30,10 +30,10 @@ class LoadedModels:
     def __init__(self, load):
         self._load, self._models = load, OrderedDict()
 
-    def __call__(self, folder):
+    def __call__(self, folder, *tags, **options):
         # A transform graph is saved again inside an export, and must then know where its own vocabularies lie.
-        if not Path(folder, "assets.extra").is_dir():
-            return self._load(folder)
+        if tags or options or not Path(folder, "assets.extra").is_dir():
+            return self._load(folder, *tags, **options)
         files = sorted(each for each in Path(folder).rglob("*") if each.is_file())
         key = tuple((each.relative_to(folder), hashlib.sha256(each.read_bytes()).digest()) for each in files)
         self._models[key] = model = self._models.pop(key, None) or self._load(folder)

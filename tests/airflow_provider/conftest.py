@@ -19,8 +19,12 @@ atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 @pytest.fixture(scope="session")
 def prepared(tmp_path_factory):
     """A project whose last two nights need no training. Copy it before use."""
-    nights = [YESTERDAY - DAY, YESTERDAY]
-    return built_once(tmp_path_factory, "airflow-shop", lambda folder: prepare(write_project(folder), nights))
+
+    def build(folder):
+        # With an analysis of its own, a night has the same model whether or not another came before it.
+        prepare(write_project(folder, transform={"max_age_days": 0}), [YESTERDAY - DAY, YESTERDAY])
+
+    return built_once(tmp_path_factory, "airflow-shop", build)
 
 
 @pytest.fixture

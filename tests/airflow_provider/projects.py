@@ -63,7 +63,7 @@ def change(file, **sections):
 def prepare(file, days):
     """Cache these nights, each alone and after the one before, and leave the project with no version."""
     config = load_config(file)
-    for day in days[1:]:
+    for day in days:
         run_stage(plan(config, day), "refit")
     for day in days:
         mlcore.run(config, day, skip_gate=True)

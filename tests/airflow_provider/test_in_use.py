@@ -12,7 +12,7 @@ from mlcore.runs.run import latest_run
 from mlcore_airflow.local import LocalAirflow
 from mlcore_airflow.local.api import run_path
 from mlcore_airflow.local.server import USERNAME
-from tests.airflow_provider.projects import DAY, SCRIPT, YESTERDAY, change
+from tests.airflow_provider.projects import DAY, SCRIPT, YESTERDAY, change, window_of
 from tests.gcs_emulator import Emulator
 from tests.vertex_emulator import VertexEmulator
 
@@ -92,6 +92,7 @@ def test_a_person_triggers_a_run_and_reads_its_report_and_the_models_page(airflo
     assert airflow.api.wait_for_run("browsed", run_id)
     result = airflow.api.result("browsed", run_id, "publish")
     assert (result["date"], result["status"]) == (str(day), "live")
+    assert latest_run(airflow.configs["browsed"]).result().partitions == window_of(day)
 
     page.goto(f"/{run_path('browsed', run_id).replace('dagRuns', 'runs')}/tasks/train/details")
     page.get_by_role("link", name="Run report").click()
@@ -137,6 +138,7 @@ def test_a_model_goes_live_when_approved_and_is_only_recorded_when_nobody_answer
 
     assert api.wait_for_run("approved", approved)
     assert api.result("approved", approved, "publish")["status"] == "live"
+    assert latest_run(airflow.configs["approved"]).result().partitions == window_of(YESTERDAY)
     assert f"Approved by {USERNAME}" in api.send("GET", report).text
     assert api.wait_for_run("unanswered", unanswered)
     result = api.result("unanswered", unanswered, "publish")

@@ -31,6 +31,8 @@ from mlcore_airflow.links import VertexJobLink
 from tests.airflow_provider.contexts import DagRun
 from tests.airflow_provider.projects import DAY, SCRIPT, YESTERDAY, change, write_day
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 
 class Message(BaseNotifier):
     template_fields = ("text",)
@@ -122,7 +124,8 @@ def test_a_broken_day_notifies_and_is_not_retried(project):
         DagRun(retraining_dag(project, on_anomaly=Message(sent))).execute("plan", "validate")
     [message] = sent
     assert SCRIPT in str(raised.value)
-    assert str(raised.value) in message
+    reason, _, cure = str(raised.value).rpartition(". ")
+    assert (reason in message, "clear `plan`" in cure) == (True, True)
     assert message.endswith("/mlcore/dags/shop/shop/report?run_id=manual__1")
 
 
@@ -137,6 +140,9 @@ def test_only_a_promotion_sends_the_event_and_a_failing_notifier_stops_nothing(p
     version = promoted.execute("publish")["version"]
     assert promoted.tasks["publish"].outlets == [live_model("shop")]
     assert promoted.outlet_events[live_model("shop")].extra["version"] == version
+
+    again = evaluated(project, dag, run_id="again")
+    assert (again.execute("publish")["status"], again.tasks["publish"].outlets) == ("live", [])
     assert [message.split(".")[0] for message in sent] == [f"shop: version {version} is live"]
 
 

@@ -1,4 +1,7 @@
-"""One real Airflow, through every kind of run. The runs are made once, and each test looks at a part of them."""
+"""One real Airflow, through a night and a backfill. The runs are made once, and each test looks at a part of them.
+
+`test_in_use.py` has the runs that a person starts.
+"""
 
 import json
 import shutil
@@ -51,17 +54,14 @@ def orders_in(postgres, folder):
 
 
 @pytest.fixture(scope="module")
-def airflow(prepared, postgres, tmp_path_factory):
+def airflow(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scheduler")
     dags = shutil.copytree(prepared, folder / "dags")
     change(dags / "pipeline.yaml", schedule={"wait_hours": 0.0005})
     (dags / "dag.py").write_text(DAGS)
-    orders_in(postgres, dags / "orders")
     users = {"AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,roleless:"}
     with LocalAirflow(folder / "home", dags, settings=users) as running:
         running.api.request("POST", "connections", json={"connection_id": "bucket", "conn_type": "generic"})
-        shop = {"connection_id": "shop", "conn_type": "generic", "host": postgres.url}
-        running.api.request("POST", "connections", json=shop)
         running.config = load_config(dags / "pipeline.yaml")
         yield running
     assert not processes_in(running.home)
@@ -88,21 +88,10 @@ def runs(airflow):
         "bad_form": api.trigger("shop", overrides=["select.metric='{{ 7 * 7 }}'"]),
     }
     [nightly] = api.wait_until(lambda: api.runs("shop", run_type="scheduled"), "the nightly run")
-    done = {"scheduled": ended(nightly["dag_run_id"])}
-
-    started |= {"manual": api.trigger("shop"), "dated": api.trigger("shop", date=str(EARLIER))}
-    return done | {name: ended(run_id) for name, run_id in started.items()}
+    return {name: ended(run_id) for name, run_id in {"scheduled": nightly["dag_run_id"], **started}.items()}
 
 
-@pytest.mark.parametrize(
-    ("kind", "day", "status"),
-    [
-        ("scheduled", YESTERDAY, "live"),
-        ("manual", YESTERDAY, "live"),
-        ("dated", EARLIER, "passed"),
-        ("backfill", EARLIER, "passed"),
-    ],
-)
+@pytest.mark.parametrize(("kind", "day", "status"), [("scheduled", YESTERDAY, "live"), ("backfill", EARLIER, "passed")])
 def test_each_kind_of_run_reads_its_own_window(airflow, runs, kind, day, status):
     assert {name: task["state"] for name, task in runs[kind].tasks.items()} == dict.fromkeys(
         runs[kind].tasks, "success"
@@ -151,8 +140,12 @@ def test_the_models_page_shows_what_is_live(airflow, runs):
 
 
 @pytest.mark.engine
-def test_the_event_example_goes_from_postgresql_back_to_postgresql_however_training_ends(postgres, airflow):
-    api, config = airflow.api, load_config(airflow.config.origin.file.parent / "orders/pipeline.yaml")
+def test_the_event_example_goes_from_postgresql_back_to_postgresql_however_training_ends(postgres, airflow, tmp_path):
+    # Moved in when it is whole, since Airflow may parse it at any moment.
+    orders_in(postgres, tmp_path / "orders")
+    folder = (tmp_path / "orders").rename(airflow.config.origin.file.with_name("orders"))
+    api, config = airflow.api, load_config(folder / "pipeline.yaml")
+    api.request("POST", "connections", json={"connection_id": "shop", "conn_type": "generic", "host": postgres.url})
     api.wait_for_dag("orders")
     api.backfill("orders", EARLIER, EARLIER)
     api.unpause("orders")

@@ -6,6 +6,8 @@ from mlcore_airflow import daily_scores, retraining_dag
 from tests.airflow_provider.contexts import DagRun
 from tests.airflow_provider.projects import DAY, SCRIPT, YESTERDAY, change, write_day
 
+pytestmark = pytest.mark.usefixtures("models_loaded_once")
+
 PREDICT = {"output": "scores/{date}.csv", "key": "size"}
 
 

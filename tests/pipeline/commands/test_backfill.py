@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,6 +64,8 @@ def test_warm_starts_continue_the_day_before_however_far_ahead_the_workers_are(t
     file = project(tmp_path, train=SETTINGS["train"] | {"warm_start": True})
     single, several = (load_config(file, root=tmp_path / name) for name in ("single", "several"))
     list(run_days(single, DAYS[:3], True))
+    # Outputs are named by what they were made from, so a night that starts from another model would find none.
+    shutil.copytree(tmp_path / "single/shop/outputs", tmp_path / "several/shop/outputs")
     nights = list(run_days(several, DAYS[:3], True, FarAhead()))
     assert [isinstance(night.outcome, Failure) for night in nights] == [False, True, False]
     assert nights[2].outcome.base_model == nights[0].outcome.version
