@@ -1,7 +1,7 @@
 # Airflow on Celery, PostgreSQL and Redis, with TF Serving on one pipeline's serving folder.
 #   python3 docker/write_env.py
 #   docker compose -f docker/compose.yaml up --build
-# MLCORE_DAGS names another DAG folder, and MLCORE_MODEL the pipeline to serve.
+# MLCORE_DAGS names another DAG folder, and MLCORE_MODEL the pipeline to serve. `--profile flink` adds a Flink cluster.
 name: mlcore
 
 x-airflow: &airflow
@@ -33,6 +33,11 @@ x-airflow: &airflow
       condition: service_completed_successfully
     redis:
       condition: service_healthy
+
+x-flink: &flink
+  profiles: [flink]
+  build: flink
+  restart: unless-stopped
 
 services:
   postgres:
@@ -122,6 +127,32 @@ services:
       - 127.0.0.1:8501:8501
     # It may stop while no model has gone live yet.
     restart: unless-stopped
+
+  # Flink and the job server have no login and run the code of whoever reaches them, so they publish no port.
+  jobmanager:
+    <<: *flink
+    command: [jobmanager]
+
+  jobserver:
+    <<: *flink
+    command: [jobserver, --job-host=jobserver]
+
+  taskmanager:
+    <<: *flink
+    command: [taskmanager]
+
+  # For more workers, repeat this pair under other names, and raise --parallelism.
+  beam-worker:
+    <<: *airflow
+    profiles: [flink]
+    command: [python, /opt/flink/worker.py]
+    # The TaskManager and its worker call each other on loopback.
+    network_mode: service:taskmanager
+    environment: {}
+    volumes:
+      - ${MLCORE_DAGS:-../dags}:/opt/airflow/dags
+      - ./flink/worker.py:/opt/flink/worker.py:ro
+    depends_on: [taskmanager]
 
 volumes:
   database:

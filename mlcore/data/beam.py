@@ -1,27 +1,39 @@
-"""Runs Beam pipelines on the runner that `beam.args` names, and brings small results back to the driver."""
+"""Runs Beam pipelines on the runner that `beam.args` names. Work and results pass through the store, not the runner."""
 
 import functools
+import hashlib
 import logging
 import os
 import pickle
+import re
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol, TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, cast
 
+from mlcore import errors
 from mlcore.environment import heavy_imports, verbose
 from mlcore.errors import ConfigError, MlcoreError
+from mlcore.processes import CANCEL_SECONDS
 from mlcore.records.run import Failure
 from mlcore.storage import Location, locate
 from mlcore.storage.credentials import variable
+from mlcore.storage.fingerprints import library_line
 from mlcore.storage.gcs_client import IMPERSONATE, KEY
 
 with heavy_imports():
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
+    import grpc
+    import requests
+    from apache_beam.internal.cloudpickle import cloudpickle
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
 
-_LOCAL_RUNNERS = ("fnapi", "direct", "bundlebaseddirect", "switchingdirect")
 _DEFAULT_KEY = "GOOGLE_APPLICATION_CREDENTIALS"
 
 T = TypeVar("T")
@@ -37,45 +49,88 @@ _dataflow_log.setLevel(logging.INFO)
 _dataflow_log.addFilter(_names_the_job)
 
 
-def _flags(args: Sequence[str]) -> list[str]:
+@dataclass(frozen=True)
+class Call:
+    """Stands for a stored function, so that a job's graph stays small however much its tasks carry."""
+
+    file: str
+    index: int
+
+    def __call__(self) -> Any:
+        return _stored(self.file)[self.index]()
+
+
+@dataclass(frozen=True)
+class Job:
+    root: beam.Pipeline
+    folder: Location
+    """For the files that driver and workers hand each other."""
+
+    @property
+    def work(self) -> Location:
+        """What the workers are to do. A task fails once this is gone."""
+        return self.folder / "work"
+
+    def calls(self, function: Callable[[Any], Any], items: Iterable[Any]) -> beam.PCollection:
+        """A `Call` of the function for each item, dealt out to the workers."""
+        _store(calls := [functools.partial(function, item) for item in items], file := self.work / "calls")
+        return self.root | beam.Create([Call(file.url, index) for index in range(len(calls))])
+
+    def run(self) -> None:
+        """To its end. Ctrl-C cancels it, and so does SIGTERM, with which a launcher stops a stage."""
+        try:
+            submitted = self.root.run()
+        except (grpc.RpcError, grpc.FutureTimeoutError) as error:
+            raise MlcoreError(f"Beam's job server cannot be reached. Check --job_endpoint. {error}".strip()) from None
+        try:
+            with _before_termination(lambda: self._cancel(submitted)):
+                submitted.wait_until_finish()
+        except BaseException as error:
+            self._cancel(submitted)
+            raise _job_error(str(error)) if isinstance(error, Exception) else error from None
+
+    def _cancel(self, submitted: Any) -> None:
+        for step in (self.work.delete, submitted.cancel, self._cancel_on_flink):
+            with suppress(Exception):
+                step()
+
+    def _cancel_on_flink(self) -> None:
+        """Asked to cancel, Beam's job server only stops watching Flink."""
+        options = self.root.options.get_all_options()
+        if not (master := options["flink_master"]).startswith("["):
+            jobs = f"{master if '://' in master else f'http://{master}'}/jobs"
+            for each in requests.get(f"{jobs}/overview", timeout=CANCEL_SECONDS).json()["jobs"]:
+                if each["name"] == options["job_name"]:
+                    requests.patch(f"{jobs}/{each['jid']}", timeout=CANCEL_SECONDS)
+
+
+@contextmanager
+def job(args: Sequence[str], exchange: Location) -> Iterator[Job]:
+    """`exchange` is a folder that the workers reach. The job's own lies in it, until the block is left."""
     # Left to choose, Beam may download a runner. Later flags win, so the user's own come last.
     identity = [f"--impersonate_service_account={chain.replace(' ', '')}"] if (chain := variable(IMPERSONATE)) else []
-    return ["--runner=FnApiRunner", "--no_pipeline_type_check", *identity, *args]
-
-
-@contextmanager
-def scratch(args: Sequence[str]) -> Iterator[Location]:
-    """A folder that driver and workers can both reach: under `--temp_location`, or on this machine."""
-    shared = _temp_location(args)
-    if not shared:
-        with tempfile.TemporaryDirectory(prefix="mlcore-") as folder:
-            yield locate(folder)
-        return
-    location = locate(shared) / f"mlcore-{uuid.uuid4().hex}"
-    try:
-        yield location
-    finally:
-        location.delete()
-
-
-@contextmanager
-def pipeline(args: Sequence[str]) -> Iterator[beam.Pipeline]:
-    """A pipeline that has run to its end when the block is left."""
-    # Checked for every pipeline, so that the first stage already refuses what a later one could not use.
-    shared = _temp_location(args)
     try:
         # Not as `options`, which Beam copies in a way that drops impersonation.
-        built = beam.Pipeline(argv=_flags(args))
+        root = beam.Pipeline(argv=["--runner=FnApiRunner", "--no_pipeline_type_check", *identity, *args])
+        name = root.options.get_all_options()["job_name"]
     except ValueError as error:
         raise ConfigError(f"beam.args: {error}") from None
-    with _key_as_default(variable(KEY) if shared else None):
-        yield built
-        built.run().wait_until_finish()
+    except SystemExit:
+        # Beam's parser has printed the reason.
+        raise ConfigError(f"beam.args: Beam cannot read {' '.join(args)}. Correct the option named above.") from None
+    folder = exchange / f"job-{uuid.uuid4().hex[:12]}"
+    root.options.view_as(GoogleCloudOptions).job_name = f"{name or 'mlcore'}-{folder.name}"
+    try:
+        with _key_as_default(variable(KEY) if args else None):
+            yield Job(root, folder)
+    finally:
+        _load_once.cache_clear()
+        folder.delete()
 
 
 @contextmanager
 def _key_as_default(key: str | None) -> Iterator[None]:
-    """Dataflow's client, and tf.Transform when it writes to a bucket, know only Google's default credentials."""
+    """Dataflow's client knows only Google's default credentials."""
     with ExitStack() as stack:
         if key and key.lstrip().startswith("{"):
             file = stack.enter_context(tempfile.NamedTemporaryFile("w", prefix="mlcore-key-"))
@@ -90,56 +145,74 @@ def _key_as_default(key: str | None) -> Iterator[None]:
         yield
 
 
-def _temp_location(args: Sequence[str]) -> str | None:
-    if not args:
-        return None
+@contextmanager
+def _before_termination(clean_up: Callable[[], None]) -> Iterator[None]:
+    def terminate(number: int, _: object) -> None:
+        clean_up()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
+        yield
+
+
+def _job_error(text: str) -> MlcoreError:
+    """Runners hand the driver only text, in which a worker's traceback lies among their own."""
+    if own := re.match(r".*\nmlcore\.errors\.(\w+): (.*?) \[while running", text, re.DOTALL):
+        return cast(MlcoreError, getattr(errors, own[1], MlcoreError)(own[2]))
+    shown = re.sub(r"(?m)^\t(at |\.\.\. ).*\n?", "", text).strip()
+    return MlcoreError(f"{shown}\nBeam's job failed, as shown above. If it has lost a worker, running again will do.")
+
+
+@functools.cache
+def _build() -> str:
+    """Installs from git share their version number, so the code counts too."""
+    code = b"".join(file.read_bytes() for file in sorted(Path(errors.__file__).parent.rglob("*.py")))
+    return f"mlcore {metadata.version('mlcore')} ({hashlib.sha256(code).hexdigest()[:8]}), TensorFlow {library_line()}"
+
+
+def _store(value: object, file: Location) -> None:
+    file.write_bytes(f"{_build()}\n".encode() + cloudpickle.dumps(value))
+
+
+def _load(file: Location) -> Any:
     try:
-        options = PipelineOptions(_flags(args)).get_all_options()
-    except SystemExit:
-        # Beam's parser has printed the reason.
-        raise ConfigError(f"beam.args: Beam cannot read {' '.join(args)}. Correct the option named above.") from None
-    shared, runner = options.get("temp_location"), options["runner"]
-    is_local = runner.lower().removesuffix("runner") in _LOCAL_RUNNERS or options["environment_type"] == "LOOPBACK"
-    if (shared or not is_local) and not (shared or "").startswith(("gs://", "/")):
-        raise ConfigError(
-            f"beam.args: the workers of {runner} need a folder that they share with this machine. "
-            "Give --temp_location as a gs:// address or the absolute path of a shared disk, the two that "
-            "tf.Transform can write to."
-        )
-    # Workers on this machine need no bucket, to which tf.Transform could not write with the store's credentials.
-    return None if is_local and "://" in (shared or "") else shared
+        build, _, value = file.read_bytes().partition(b"\n")
+    except FileNotFoundError:
+        raise MlcoreError(f"{file} is missing. Check that Beam's workers share that folder with the driver.") from None
+    if build.decode() != _build():
+        raise ConfigError(f"A Beam worker has {_build()}, and the driver {build.decode()}. Install the same on both.")
+    return pickle.loads(value)
+
+
+# A worker keeps a job's work, with whatever that has loaded, such as models.
+_load_once = functools.lru_cache(maxsize=1)(_load)
+
+
+def _stored(url: str) -> Any:
+    return (_load_once if locate(url).exists() else _load)(locate(url))
 
 
 def run_each(function: Callable[[Any], T], items: Sequence[Any], args: Sequence[str], exchange: Location) -> list[T]:
-    """`function` of each item, computed by Beam's workers, in the order of the items.
-
-    Results, and mlcore's own errors, return pickled through `exchange`, a folder in the store, because runners hand the
-    driver nothing but a failure's text.
-    """
+    """`function` of each item, computed by Beam's workers, in the order of the items."""
     if not items:
         return []
-    folder = exchange / f"results-{uuid.uuid4().hex[:12]}"
-    try:
-        with pipeline(args) as root:
-            _ = root | beam.Create(list(enumerate(items))) | beam.Map(_run_one, function, folder.url)
-        return [_result(folder / str(index)) for index in range(len(items))]
-    finally:
-        folder.delete()
+    with job(args, exchange) as each:
+        _ = each.calls(function, items) | beam.Map(_run_one, each.folder.url)
+        each.run()
+        return [_result(each.folder / str(index)) for index in range(len(items))]
+
+
+def _run_one(call: Call, folder: str) -> None:
+    _store(_unless_failed(_stored(call.file)[call.index], lambda work: work()), locate(folder) / str(call.index))
 
 
 def _result(file: Location) -> Any:
-    try:
-        result = pickle.loads(file.read_bytes())
-    except FileNotFoundError:
-        raise MlcoreError(f"No worker wrote {file}. Check that Beam's workers share that folder.") from None
-    if isinstance(result, Failure):
+    if isinstance(result := _load(file), Failure):
         raise result.as_error()
     return result
-
-
-def _run_one(numbered: tuple[int, Any], function: Callable[[Any], Any], folder: str) -> None:
-    index, item = numbered
-    (locate(folder) / str(index)).write_bytes(pickle.dumps(_unless_failed(item, function)))
 
 
 class Pass(Protocol):
@@ -151,43 +224,41 @@ class Pass(Protocol):
 
 
 def run_passes(
-    first: Pass, passes: int, pieces: int, merge: Callable[[Any, Any], Any], args: Sequence[str], folder: Location
+    first: Pass, passes: int, pieces: int, merge: Callable[[Any, Any], Any], args: Sequence[str], exchange: Location
 ) -> Any:
-    """Several passes over the same pieces in one Beam job. `merge` takes None for an empty summary.
-
-    Each pass is handed on through `folder`, which is removed at the end, since it may be too large for a job's graph.
-    """
-    try:
-        (folder / "pass-0").write_bytes(pickle.dumps(first))
-        with pipeline(args) as root:
-            indices = root | beam.Create(range(pieces))
-            file = root | "First" >> beam.Create([(folder / "pass-0").url])
-            for number in range(1, passes + 1):
-                current = beam.pvalue.AsSingleton(file)
-                file = (
-                    indices
-                    | f"Measure{number}" >> beam.Map(_measure, current)
-                    | f"Merge{number}" >> beam.CombineGlobally(_Merge(merge))
-                    | f"Settle{number}" >> beam.Map(_settle, current, (folder / f"pass-{number}").url)
-                )
-        return _result(folder / f"pass-{passes}")
-    finally:
-        _stored_pass.cache_clear()
-        folder.delete()
-
-
-@functools.lru_cache(maxsize=1)
-def _stored_pass(url: str) -> Any:
-    return pickle.loads(locate(url).read_bytes())
+    """Several passes over the same pieces in one Beam job. `merge` takes None for an empty summary."""
+    with job(args, exchange) as each:
+        _store(first, each.work / "pass-0")
+        indices = each.root | beam.Create(range(pieces))
+        file = each.root | "First" >> beam.Create([(each.work / "pass-0").url])
+        for number in range(1, passes + 1):
+            current = beam.pvalue.AsSingleton(file)
+            file = (
+                indices
+                | f"Measure{number}" >> beam.Map(_measure, current)
+                | f"Merge{number}" >> beam.CombineGlobally(_merged, merge)
+                | f"Settle{number}" >> beam.Map(_settle, current, (each.work / f"pass-{number}").url)
+            )
+        each.run()
+        return _result(each.work / f"pass-{passes}")
 
 
 def _measure(index: int, current: str) -> Any:
-    return _unless_failed(_stored_pass(current), lambda step: step.measure(index))
+    return _unless_failed(_stored(current), lambda step: step.measure(index))
+
+
+def _merged(summaries: Iterable[Any], merge: Callable[[Any, Any], Any]) -> Any:
+    total = None
+    for summary in summaries:
+        if isinstance(summary, Failure):
+            return summary
+        total = merge(total, summary)
+    return total
 
 
 def _settle(found: Any, current: str, following: str) -> str:
-    step = found if isinstance(found, Failure) else _stored_pass(current)
-    locate(following).write_bytes(pickle.dumps(_unless_failed(step, lambda step: step.settled(found))))
+    step = found if isinstance(found, Failure) else _stored(current)
+    _store(_unless_failed(step, lambda step: step.settled(found)), locate(following))
     return following
 
 
@@ -197,22 +268,3 @@ def _unless_failed(step: Any, work: Callable[[Any], Any]) -> Any:
         return step if isinstance(step, Failure) else work(step)
     except MlcoreError as error:
         return Failure.of(error)
-
-
-class _Merge(beam.CombineFn):  # type: ignore[misc]
-    def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
-        self._merge = merge
-
-    def create_accumulator(self) -> None:
-        return None
-
-    def add_input(self, total: Any, summary: Any) -> Any:
-        return next((each for each in (total, summary) if isinstance(each, Failure)), None) or self._merge(
-            total, summary
-        )
-
-    def merge_accumulators(self, totals: Iterable[Any]) -> Any:
-        return functools.reduce(self.add_input, totals, None)
-
-    def extract_output(self, total: Any) -> Any:
-        return total

@@ -53,7 +53,10 @@ def judge_on_beam(request: Request, folder: Location) -> Judged:
     from mlcore.data.beam import run_passes
 
     first = _Scoring(request, _StoredScores(folder))
-    return cast(Judged, run_passes(first, 3, len(request.pieces), merged, request.config.beam.args, folder))
+    try:
+        return cast(Judged, run_passes(first, 3, len(request.pieces), merged, request.config.beam.args, folder))
+    finally:
+        folder.delete()
 
 
 def decide(evidence: Evidence, rules: Rules) -> Evaluation:

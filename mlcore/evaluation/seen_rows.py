@@ -6,7 +6,7 @@ gives every row another hash.
 
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -26,6 +26,24 @@ SeenBy = Literal["rule", "digests", "both"]
 
 
 @dataclass(frozen=True)
+class DigestCounts:
+    """Of a large split only the lowest digests are kept, which are a fair sample."""
+
+    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def of(cls, table: pa.Table, features: Sequence[str]) -> Self:
+        return cls(*np.unique(digests_of(table, features), return_counts=True)) if table.num_rows else cls()
+
+    def __add__(self, other: Self) -> Self:
+        low = other.digests <= self.digests[-1] if len(self.digests) == _MOST_KEPT else slice(None)
+        digests, places = np.unique(np.concatenate([self.digests, other.digests[low]]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([self.counts, other.counts[low]]))
+        return type(self)(digests[:_MOST_KEPT], counts[:_MOST_KEPT])
+
+
+@dataclass(frozen=True)
 class RowDigests:
     features: list[str]
     digests: np.ndarray
@@ -35,16 +53,12 @@ class RowDigests:
 
     @classmethod
     def of(cls, tables: Iterable[pa.Table], features: Sequence[str]) -> Self:
-        """Of a large split only the lowest digests are kept, which are a fair sample."""
-        kept = np.zeros(0, np.uint64)
-        counts: np.ndarray = np.zeros(0)
-        for table in tables:
-            digests = digests_of(table, features)
-            digests = digests[digests <= kept[-1]] if len(kept) == _MOST_KEPT else digests
-            digests, repeats = np.unique(digests, return_counts=True)
-            kept, places = np.unique(np.concatenate([kept, digests]), return_inverse=True)
-            kept, counts = kept[:_MOST_KEPT], np.bincount(places, np.concatenate([counts, repeats]))[:_MOST_KEPT]
-        return cls(list(features), kept, float(counts[counts > 1].sum() / max(float(counts.sum()), 1)))
+        return cls.counted(sum((DigestCounts.of(table, features) for table in tables), DigestCounts()), features)
+
+    @classmethod
+    def counted(cls, found: DigestCounts, features: Sequence[str]) -> Self:
+        counts = found.counts
+        return cls(list(features), found.digests, float(counts[counts > 1].sum() / max(float(counts.sum()), 1)))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:

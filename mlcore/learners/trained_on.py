@@ -2,13 +2,16 @@
 
 import datetime as dt
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import cast
 
 from mlcore.config.events import outcome_gap_days
+from mlcore.data.ingest.pieces import Piece
 from mlcore.data.ingest.split_rules import covers
 from mlcore.data.run_splits import splits_of
-from mlcore.evaluation.seen_rows import RowDigests, SeenRows, seen_entities, splits_entities_anew
-from mlcore.learners.labelled import labelled
+from mlcore.evaluation.merging import merged
+from mlcore.evaluation.seen_rows import DigestCounts, RowDigests, SeenRows, seen_entities, splits_entities_anew
+from mlcore.learners.labelled import labelled, read_labelled
 from mlcore.records.data import SplitName, SplitRule, TrainedRows
 from mlcore.records.evaluation import DIGESTS_FILE, Evaluation
 from mlcore.records.registry import Version
@@ -18,12 +21,34 @@ from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
 
 
+@dataclass(frozen=True)
+class _Digesting:
+    """A pass over training rows. Beam's workers take it where the settings name any."""
+
+    run: Run
+    pieces: list[Piece]
+
+    def digests(self) -> RowDigests:
+        if not (self.run.config.beam.args and self.pieces):
+            return self.settled(sum(map(self.measure, range(len(self.pieces))), DigestCounts()))
+        from mlcore.data.beam import run_passes
+
+        exchange = self.run.workspace.outputs("evaluate", Evaluation).folder
+        return cast(RowDigests, run_passes(self, 1, len(self.pieces), merged, self.run.config.beam.args, exchange))
+
+    def measure(self, index: int) -> DigestCounts:
+        return DigestCounts.of(read_labelled(self.run, self.pieces[index]), list(self.run.config.features))
+
+    def settled(self, found: DigestCounts) -> RowDigests:
+        return RowDigests.counted(found, list(self.run.config.features))
+
+
 def run_digests(run: Run) -> RowDigests | None:
     """None for a forecast, whose rows carry their own time and so cannot come back as new ones."""
     if run.config.forecast:
         return None
-    splits: list[SplitName] = ["train", "eval"] if "eval" in (run.config.train.train_splits or []) else ["train"]
-    return RowDigests.of((table for split in splits for table in labelled(run, split)), list(run.config.features))
+    names: list[SplitName] = ["train", "eval"] if "eval" in (run.config.train.train_splits or []) else ["train"]
+    return _Digesting(run, [piece for name in names for piece in splits_of(run).pieces(name)]).digests()
 
 
 def lineage_digests(run: Run) -> RowDigests | None:
@@ -35,8 +60,7 @@ def lineage_digests(run: Run) -> RowDigests | None:
     if base and earlier and earlier.features == list(run.config.features) and data.dated and not data.time_column:
         splits, seen = splits_of(run), (base.held_out or base).trained_rows
         new = replace(splits, partitions=[each for each in splits.partitions if not covers(seen, each.days)])
-        added = RowDigests.of(labelled(run, "train", new), earlier.features)
-        return earlier.joined(added)
+        return earlier.joined(_Digesting(run, new.pieces("train")).digests())
     own = run_digests(run)
     return own and own.joined(earlier)
 

@@ -23,16 +23,10 @@ from mlcore.storage.credentials import credentials_from
 from mlcore.storage.gcs_client import IMPERSONATE, KEY
 from tests.gcs_emulator import Emulator
 from tests.hosts import hiding, private_network, until
-from tests.programs import TOOLS, listens, program, server
 
 FLIGHTS = Path(__file__).resolve().parents[2] / "dags/data/flights"
 DAYS = sorted(FLIGHTS.glob("*/*.csv"))[-3:]
 JOB_PORT = 8099
-POOL_PORT = 50000
-WORKER_POOL = f"""
-from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer as Pool
-Pool.start(port={POOL_PORT})[1].wait_for_termination()
-"""
 
 MODULE = """
 import os, pathlib
@@ -74,36 +68,47 @@ def test_results_that_the_driver_cannot_see_fail_the_stage(tmp_path):
         locate(folder).delete()
 
     folder = str(tmp_path / "exchange")
-    with pytest.raises(MlcoreError, match="No worker wrote"):
+    with pytest.raises(MlcoreError, match="Check that Beam's workers share that folder"):
         beam.run_each(lose_the_others, [1, 2], [], locate(folder))
+
+
+def test_work_from_another_version_is_refused(tmp_path, monkeypatch):
+    with beam.job([], locate(tmp_path)) as job:
+        job.calls(abs, [1])
+        monkeypatch.setattr(beam, "_build", lambda: "mlcore 9")
+        with pytest.raises(ConfigError, match=r"worker has mlcore 9, and the driver mlcore \d"):
+            beam.Call((job.work / "calls").url, 0)()
+
+
+def test_a_runners_text_is_cut_down_to_the_workers_traceback():
+    trace = (
+        'Error received from SDK harness: Traceback\n  File "reader.py", line 3\nKeyError: 7\n\n\tat a.B(B.java:1)\n'
+    )
+    error = beam._job_error(trace)
+    assert error.retryable and '"reader.py", line 3\nKeyError: 7\nBeam' in str(error)
+    error = beam._job_error(trace.replace("KeyError: 7", "mlcore.errors.DataError: Bad. [while running 'Map']"))
+    assert (type(error), str(error)) == (DataError, "Bad.")
 
 
 @pytest.mark.parametrize(
     ("args", "words"),
     [
         (["--direct_num_workers=many"], "cannot read"),
-        (["--runner=FlinkRunner"], "Give --temp_location"),
-        (["--temp_location=s3://bucket"], "Give --temp_location"),
-        (["--runner=Nonesuch", "--temp_location=/shared"], "Nonesuch"),
+        (["--runner=Nonesuch"], "Nonesuch"),
     ],
 )
-def test_unusable_options_are_a_wrong_setting(args, words):
-    with pytest.raises(ConfigError, match=words), beam.pipeline(args):
+def test_unusable_options_are_a_wrong_setting(args, words, tmp_path):
+    with pytest.raises(ConfigError, match=words), beam.job(args, locate(tmp_path)):
         pass
 
 
-def test_workers_on_this_machine_do_not_go_through_a_bucket():
-    with beam.scratch(["--temp_location=gs://bucket/tmp"]) as folder:
-        assert folder.url.startswith("/")
-
-
-def test_beam_and_tensorflow_get_the_connections_identity(tmp_path, monkeypatch):
+def test_beam_gets_the_connections_identity(tmp_path, monkeypatch):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "the-workers-own.json")
     connection = {KEY: '{"type": "service_account"}', IMPERSONATE: "a@example.invalid, b@example.invalid"}
-    with credentials_from(connection), beam.pipeline([f"--temp_location={tmp_path}"]) as built:
+    with credentials_from(connection), beam.job(["--direct_num_workers=1"], locate(tmp_path)) as built:
         key = Path(os.environ["GOOGLE_APPLICATION_CREDENTIALS"])
         assert (key.read_text(), key.stat().st_mode & 0o077) == (connection[KEY], 0)
-    assert built.options.get_all_options()["impersonate_service_account"] == "a@example.invalid,b@example.invalid"
+    assert built.root.options.get_all_options()["impersonate_service_account"] == "a@example.invalid,b@example.invalid"
     assert (key.exists(), os.environ["GOOGLE_APPLICATION_CREDENTIALS"]) == (False, "the-workers-own.json")
 
 
@@ -138,40 +143,10 @@ def job_service(driver):
                 "--environment_type=beam:env:harness_subprocess_python:v1",
                 f"--environment_config={sys.executable} -m apache_beam.runners.worker.sdk_worker_main",
                 "--sdk_location=container",
-                f"--temp_location={shared}",
             ]
             yield {"beam.args": args, "data.reader": "module.py:read"}
         finally:
             process.kill()
-
-
-@contextmanager
-def portable_runner(driver, command):
-    """A job server, and workers in a process that sees nothing of the driver's folder."""
-    shared = driver.parent / "shared"
-    shared.mkdir()
-    pool = [*hiding([driver], cwd=shared), sys.executable, "-c", WORKER_POOL]
-    jobs, workers = f"127.0.0.1:{JOB_PORT}", f"127.0.0.1:{POOL_PORT}"
-    with server(command, shared, listens(jobs)), server(pool, shared, listens(workers)):
-        args = [
-            *["--runner=PortableRunner", f"--job_endpoint={jobs}", f"--temp_location={shared}"],
-            *["--environment_type=EXTERNAL", f"--environment_config={workers}", "--sdk_location=container"],
-        ]
-        yield {"beam.args": args, "data.reader": "module.py:read"}
-
-
-@pytest.fixture
-def runner(request):
-    """Fetches what the runner needs, before the test leaves the network."""
-    if request.param != "flink":
-        return request.param
-    name, version = "beam-runners-flink-1.20-job-server", beam.beam.__version__
-    fetch = ["dependency:copy", f"-Dartifact=org.apache.beam:{name}:{version}", f"-DoutputDirectory={TOOLS}"]
-    jar = TOOLS / f"{name}-{version}.jar"
-    if not jar.exists() and subprocess.run([program("mvn"), "--quiet", "--batch-mode", *fetch]).returncode:
-        pytest.skip(f"Flink was NOT checked: Maven could not fetch {jar.name}")
-    # Without a master's address, the job server runs a Flink cluster in its own process.
-    return lambda driver: portable_runner(driver, [program("java"), "-jar", jar, f"--job-port={JOB_PORT}"])
 
 
 def write_project(driver, witnesses):
@@ -202,8 +177,7 @@ def retrain_and_predict(config, output):
 @pytest.mark.engine
 @pytest.mark.parametrize(
     ("runner", "user_code"),
-    [(worker_processes, {"preprocess"}), (job_service, {"preprocess", "read"}), ("flink", {"preprocess", "read"})],
-    indirect=["runner"],
+    [(worker_processes, {"preprocess"}), (job_service, {"preprocess", "read"})],
 )
 def test_other_processes_validate_transform_and_predict_as_this_one_does(tmp_path, monkeypatch, runner, user_code):
     driver, witnesses = tmp_path / "driver", tmp_path / "witnesses"

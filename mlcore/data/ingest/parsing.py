@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 from more_itertools import constrained_batches, first
 
 from mlcore.config.features import rows_at_once
-from mlcore.data.beam import beam, pipeline
+from mlcore.data.beam import beam, job
 from mlcore.data.columns.declared import DAY, Column
 from mlcore.data.ingest.day_shards import day_shards
 from mlcore.data.ingest.pieces import write_shard
@@ -52,10 +53,13 @@ class Ingest:
 
         An error that the content does not explain is returned and not stored, so that the next run tries again.
         """
-        attempts = {key: self.workspace.outputs("partition", ParsedPartition).attempt(key) for key in partitions}
+        outputs = self.workspace.outputs("partition", ParsedPartition)
+        attempts = {key: outputs.attempt(key) for key in partitions}
         tasks = [task for key, each in partitions.items() for task in _tasks(attempts[key], each, self.parsing)]
-        with pipeline(beam_args) as root:
-            _ = root | beam.Create(tasks) | beam.FlatMap(_run_task, self) | beam.GroupByKey() | beam.MapTuple(_join)
+        with job(beam_args, outputs.folder) as reading:
+            parts = reading.calls(partial(_run_task, ingest=self), tasks) | beam.FlatMap(lambda call: call())
+            _ = parts | beam.GroupByKey() | beam.MapTuple(_join)
+            reading.run()
         return {key: self._committed(attempts[key], partition) for key, partition in partitions.items()}
 
     def _committed(self, attempt: Location, partition: Partition) -> StoredPartition | MlcoreError:

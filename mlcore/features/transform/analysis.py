@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlcore.data.beam import pipeline, scratch
+from mlcore.data.beam import job
 from mlcore.data.ingest.pieces import Piece
 from mlcore.environment import heavy_imports
 from mlcore.features.transform.encoders import Encoder
 from mlcore.features.transform.graph import PACKED, blank, graph_values, packable
+from mlcore.features.transform.shared_files import files_in, write_graph
 from mlcore.records.model import InputSpec
 from mlcore.storage import Location
 
@@ -54,21 +55,11 @@ def run_analysers(
     graph: Location,
 ) -> None:
     """`read` gives a piece as batches, and `adapter` says which tensors they become."""
-    with scratch(beam_args) as shared:
-        with (
-            pipeline(beam_args) as root,
-            # A saved gradient is of no use to a transform graph, and tracing one takes longer than the rest.
-            tft_beam.Context(
-                temp_dir=(shared / "work").url,
-                save_options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
-            ),
-        ):
-            batches = root | beam.Create(pieces) | beam.FlatMap(read)
-            transform = (batches, adapter) | tft_beam.AnalyzeDataset(preprocessing_fn)
-            _ = transform | tft_beam.WriteTransformFn((shared / "graph").url)
-        for file in (shared / "graph").files():
-            relative = (shared / "graph").relative(file)
-            (graph / relative).write_bytes((shared / "graph" / relative).read_bytes())
+    with job(beam_args, graph.parent) as analysis:
+        with files_in(analysis.folder):
+            model, metadata = (analysis.calls(read, pieces), adapter) | tft_beam.AnalyzeDataset(preprocessing_fn)
+        _ = model | beam.Map(write_graph, graph.url, metadata.asset_map)
+        analysis.run()
 
 
 def _unpacking(encoder: Encoder, packed: Sequence[str], inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:

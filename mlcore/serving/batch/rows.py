@@ -3,6 +3,8 @@
 import atexit
 import functools
 import logging
+import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,6 +25,7 @@ from mlcore.serving.model_choice import ChosenModel
 from mlcore.serving.reasons import reason_types
 from mlcore.storage import locate
 from mlcore.storage.threads import prefetched
+from mlcore.storage.workspace import Workspace
 from mlcore.tasks import task_of
 
 log = logging.getLogger(__name__)
@@ -85,11 +88,15 @@ atexit.register(_load_once.cache_clear)
 
 def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Portion]) -> Iterator[pa.Table]:
     """Workers score a portion each into a file of their own, and the driver joins those in order."""
-    from mlcore.data.beam import run_each, scratch
+    from mlcore.data.beam import run_each
 
     args = job.config.beam.args
     score = functools.partial(_score_part, job.config, replace(job.model), job.filling, kept, written)
-    with scratch(args) as folder:
+    # Another runner's workers share only the store, where retention removes what a killed command has left.
+    is_remote = any(arg.startswith("--runner") for arg in args)
+    shared = Workspace.of(job.config).home / "outputs/predict" if is_remote else locate(tempfile.gettempdir())
+    folder = shared / f"mlcore-{uuid.uuid4().hex}"
+    try:
         parts = [folder / f"{number}.arrow" for number in range(len(portions))]
         tasks = [(portion, part.url) for portion, part in zip(portions, parts, strict=True)]
         for part, (bad, counts) in zip(parts, run_each(score, tasks, args, folder), strict=True):
@@ -98,6 +105,8 @@ def _on_beam(job: Job, kept: pa.Schema, written: pa.Schema, portions: list[Porti
                 job.check.counts[name].add(ColumnCounts(**counted))
             with part.open() as stream:
                 yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(stream))
+    finally:
+        folder.delete()
 
 
 def _score_part(
