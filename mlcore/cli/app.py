@@ -2,7 +2,7 @@
 
 import typer
 
-from mlcore.cli import backfill, check, init, monitor, predict, registry, run, score, validation
+from mlcore.cli import backfill, check, init, monitor, predict, registry, run, score, serve, validation
 from mlcore.cli.command import pipeline_command
 from mlcore.config.execution import STAGE_ORDER
 from mlcore.pipeline.stages.table import STAGES
@@ -21,6 +21,7 @@ _COMMANDS = (
     backfill.backfill,
     check.rows,
     predict.predict,
+    serve.serve,
     score.score,
     score.explain,
     monitor.monitor,

@@ -3,20 +3,21 @@
 import datetime as dt
 import functools
 import logging
+from collections.abc import Iterator
 
 from mlcore.data.events.needs import DAY, Span
 from mlcore.errors import DataError, MissingDataError
 from mlcore.evaluation.metric_names import gate_direction
 from mlcore.monitoring.day_rows import AbsentColumns, DayReader, DayRows
 from mlcore.monitoring.inputs import WEEK, InputWatch
-from mlcore.monitoring.kept_scores import KeptScores, kept_on
+from mlcore.monitoring.kept_scores import KeptScores, kept_in, most_given
 from mlcore.monitoring.scoring import Fields, VersionScorer
 from mlcore.records.data import Partition
-from mlcore.records.monitoring import MonitoredDay
+from mlcore.records.monitoring import MonitoredDay, VersionScore
 from mlcore.records.validation import Anomaly
 from mlcore.registry.state import State
 from mlcore.runs.run import StandaloneRun
-from mlcore.serving.score_log import ScoreLog
+from mlcore.serving.score_log import ScoreLog, Scores
 from mlcore.storage.fingerprints import fingerprint
 
 log = logging.getLogger(__name__)
@@ -35,11 +36,11 @@ class DayRecorder:
         self, day: dt.date, partition: Partition, live: int | None, known: MonitoredDay | None, *, labels_due: bool
     ) -> MonitoredDay | None:
         """It is about the version whose scores were kept, or else about `live`. None if there is neither."""
-        config = self._run.config
-        # A forecast's examples are windows, which have no key.
-        kept = None if config.has_windows else kept_on(self._log, day, config.key)
-        if kept and self._state.versions[kept.version].date >= day:  # It has trained on the day, and did not serve it.
-            kept = None
+        config, stamp = self._run.config, self._log.stamp(day)
+        # A forecast's examples are windows, which have no key. A version that has trained on the day did not serve it.
+        earlier = {number for number, version in self._state.versions.items() if version.date < day}
+        parts = [] if config.has_windows else [part for part in self._log.read(day) if part.version in earlier]
+        kept = kept_in(given, config.key) if (given := most_given(parts)) else None
         if (number := kept.version if kept else live) is None:
             return None
         if number in self._state.removed:
@@ -51,13 +52,34 @@ class DayRecorder:
             return self._day(day, number, _unreadable(day, error))
         if rows is None:
             return self._day(day, number, {})
-        content = fingerprint(rows.content, labels_due, self._log.stamp(day), config.key)
+        content = fingerprint(rows.content, labels_due, stamp, config.key)
         if known and known.content == content:
             return known
         self._watch.keep(day, reader.run.config, rows.profile)
         if partition.date is None:
             self._profile_week(reader, partition, self._state.versions[number].date)
-        return self._day(day, number, self._figures(rows, number, kept) | {"content": content})
+        figures = self._figures(rows, number, kept) | {"content": content}
+        if rows.labelled and any(part.trial or part.version != number for part in parts):
+            figures["versions"] = list(self._by_version(day, partition, parts, self._state.versions[number].metric))
+        return self._day(day, number, figures)
+
+    def _by_version(
+        self, day: dt.date, partition: Partition, parts: list[Scores], metric: str
+    ) -> Iterator[VersionScore]:
+        for number, trial in sorted(
+            {(each.version, each.trial) for each in parts if each.version not in self._state.removed}
+        ):
+            own = [each for each in parts if (each.version, each.trial) == (number, trial)]
+            scorer = self._scorer(number)
+            try:
+                rows = scorer.reader.read(day, partition, labels_due=True, with_key=True)
+                found = scorer.figures(rows, kept_in(own, self._run.config.key)) if rows else {}
+            except DataError as error:
+                log.warning("monitor: version %d cannot be judged on %s. %s", number, day, error)
+                continue
+            if metrics := found.get("metrics"):
+                score, margin = metrics.get(metric), found["margins"].get(metric)
+                yield VersionScore(version=number, trial=trial, rows=found["rows"], score=score, margin=margin)
 
     def _figures(self, rows: DayRows, number: int, kept: KeptScores | None) -> Fields:
         try:

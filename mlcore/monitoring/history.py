@@ -38,11 +38,6 @@ class History:
         days = [day.model_copy(update=bulk) for day in monitored.days[-RECENT_DAYS:]]
         monitored.model_copy(update={"days": days}).write(self._folder / "latest.json")
 
-    @property
-    def inputs(self) -> Location:
-        """Where the profile of each day's features lies."""
-        return self._folder / "inputs"
-
     def was_reported(self, alert: Alert) -> bool:
         return self._report_marker(alert).exists()
 

@@ -10,13 +10,11 @@ from typing import Any
 from mlcore.config import Pipeline
 from mlcore.config.validation import FeatureChecks, Validation
 from mlcore.data.columns.declared import Column, columns_of
-from mlcore.data.events.needs import definition_of
 from mlcore.data.ingest.profiles import ColumnProfile, Profile
-from mlcore.monitoring.history import History
-from mlcore.records.base import Record
 from mlcore.records.monitoring import MonitoredDay
 from mlcore.records.validation import Anomaly
 from mlcore.runs.plan import Plan
+from mlcore.serving.day_profiles import DayProfiles
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import accepted_days
 from mlcore.validation.column_history import ColumnHistory, number_text
@@ -30,17 +28,6 @@ _DRIFT_FLOOR = 0.15
 _FILLED_FLOOR = 0.05
 
 
-class DayInputs(Record):
-    """The profile of a day's features, in all its rows, as the version that served read them."""
-
-    json_indent = None
-
-    definition: str
-    """Of the columns that are built from events."""
-    columns: list[Column]
-    profile: Profile
-
-
 class InputWatch:
     """Compares a day with the good days that runs have judged and those that the monitor has seen since.
 
@@ -50,8 +37,9 @@ class InputWatch:
     def __init__(self, plan: Plan, first: dt.date) -> None:
         """`plan` has today's settings. No day before `first` will be judged."""
         self._config, workspace = plan.config, Workspace.of(plan.config)
-        self._folder, self._columns = History(workspace).inputs, _features(plan.config)
-        self._stored = {dt.date.fromisoformat(name[:10]) for name in self._folder.children() if name.endswith(".json")}
+        self._profiles = DayProfiles(plan.config)
+        self._columns = [column for column in columns_of(plan.config) if column.role == "feature"]
+        self._stored = self._profiles.days()
         self._accepted = accepted_days(workspace) | set(plan.config.validation.expected_dates)
         validated = good_days_before(workspace, plan.config, Verdicts(workspace, RuleKeys.of(plan)), first, "data")
         self._validated = {day.date: day.profile for day in validated}
@@ -62,9 +50,7 @@ class InputWatch:
 
     def keep(self, day: dt.date, config: Pipeline, profile: Profile) -> None:
         """`config` has the settings by which the rows were read."""
-        columns = _features(config)
-        inputs = DayInputs(definition=definition_of(config), columns=columns, profile=_only(profile, columns))
-        inputs.write(self._folder / f"{day}.json")
+        DayProfiles(config).keep(day, profile)
         self._stored.add(day)
         self._profile.cache_clear()
 
@@ -83,11 +69,7 @@ class InputWatch:
         return day.model_copy(update=found)
 
     def _read(self, day: dt.date) -> Profile | None:
-        """Without the columns that mean something else today."""
-        stored = DayInputs.read_if_present(self._folder / f"{day}.json")
-        if stored is None or stored.definition != definition_of(self._config):
-            return self._validated.get(day)
-        return _only(stored.profile, [each for each in stored.columns if each in self._columns])
+        return self._profiles.on(day) or self._validated.get(day)
 
 
 def input_anomalies(
@@ -141,12 +123,3 @@ def _filled_in(history: ColumnHistory, settings: Validation) -> Iterator[Anomaly
             shares = count / len(quantiles), [day.quantiles.count(value) / len(quantiles) for day in history.days]
             if has_grown(*shares):
                 yield anomaly("distribution", number_text(value), *shares)
-
-
-def _features(config: Pipeline) -> list[Column]:
-    return [column for column in columns_of(config) if column.role == "feature"]
-
-
-def _only(profile: Profile, columns: list[Column]) -> Profile:
-    kept = {column.name: profile.columns[column.name] for column in columns if column.name in profile.columns}
-    return profile.model_copy(update={"columns": kept, "correlations": {}})

@@ -1,6 +1,6 @@
 """Joins the scores that were given on a day with that day's rows, by key."""
 
-import datetime as dt
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mlcore.data.columns.category.values import category_text
 from mlcore.data.columns.cells import simplified
-from mlcore.serving.score_log import ScoreLog
+from mlcore.serving.score_log import Scores
 
 _PLACE = "__mlcore_kept"
 
@@ -33,12 +33,20 @@ class KeptScores:
         return {name: values[table[_PLACE].to_numpy()] for name, values in self.outputs.items()}
 
 
-def kept_on(log: ScoreLog, day: dt.date, key: Sequence[str]) -> KeptScores | None:
-    if not (parts := list(log.read(day))):
-        return None
+def kept_in(parts: Sequence[Scores], key: Sequence[str]) -> KeptScores:
+    """Of one version. Where it answered for a key more than once, the first answer counts."""
     keys = pa.concat_arrays([keys_of(part.keys, key, len(part)) for part in parts])
     outputs = {name: np.concatenate([part.outputs[name] for part in parts]) for name in parts[0].outputs}
     return KeptScores(parts[0].version, keys, outputs)
+
+
+def most_given(parts: Sequence[Scores]) -> list[Scores]:
+    """The answers of the version that gave the most."""
+    given = [part for part in parts if not part.is_shadow]
+    rows = Counter[int]()
+    for part in given:
+        rows[part.version] += len(part)
+    return [part for version, _ in rows.most_common(1) for part in given if part.version == version]
 
 
 def keys_of(columns: Mapping[str, pa.Array | pa.ChunkedArray], key: Sequence[str], rows: int) -> pa.Array:

@@ -105,7 +105,7 @@ class MonitoredDay(Record):
     direction: Literal["min", "max"]
     slices: list[SliceScore] = []
     versions: list[VersionScore] = []
-    """Each that `mlcore serve` scored with, a shadow too. The other figures are of `version` alone."""
+    """Where several gave scores, or one was on trial. The other figures are of `version`, which gave the most."""
     calibration: Line | None = None
     """Of a binary model: the mean probability and the share of positives in each tenth of the scale."""
     level: Level | None = None

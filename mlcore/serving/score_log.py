@@ -1,6 +1,7 @@
 """Keeps the scores that were given, by day, for the monitor to join with their outcomes, and how each day ended.
 
-`scores/<date>/batch.parquet` has the columns `key.NAME`, `output.NAME` and `version`, and appears whole or not at all.
+`scores/<date>/batch.parquet` has the morning's, and `scores/<date>/online/` those of `mlcore serve`. Each file has the
+columns `key.NAME`, `output.NAME`, `version`, `trial` and `shadow`, and appears whole or not at all.
 `stamp` and `ScoredDays` load no heavy library, since every night and Airflow's pages ask them.
 """
 
@@ -9,20 +10,24 @@ from __future__ import annotations
 import datetime as dt
 import json
 import math
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
-from mlcore.data.ingest.profiles import Profile
 from mlcore.libraries import np, pa
 from mlcore.records.base import Record
 from mlcore.registry.state import Trial
-from mlcore.storage import Location
+from mlcore.storage import Entry, Location, locate
 from mlcore.storage.fingerprints import fingerprint
+from mlcore.storage.threads import in_threads
 from mlcore.storage.workspace import Workspace
 
 _KEY, _OUTPUT = "key.", "output."
+_READERS = 8
+Checked = Literal["passed", "accepted"]
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,26 @@ class Scores:
     """The columns of `Pipeline.key` that the rows had. They are stored, and come back, as text."""
     outputs: Mapping[str, np.ndarray]
     """As `Predictor.predict` gives them. Those that are text are not stored, since they follow from the others."""
+    trial: int = 0
+    """The `position` of the trial that was running, if the server gave them during one."""
+    is_shadow: bool = False
+    """Nobody was told these."""
 
     def __len__(self) -> int:
         return len(next(iter(self.outputs.values())))
+
+    def as_table(self) -> pa.Table:
+        from mlcore.data.columns.cells import as_text, simplified
+
+        outputs = {name: values for name, values in self.outputs.items() if values.dtype.kind in "biuf"}
+        columns = {_KEY + name: as_text(simplified(values)) for name, values in self.keys.items()}
+        for name, values in outputs.items():
+            flat, size = pa.array(values.ravel()), math.prod(values.shape[1:])
+            columns[_OUTPUT + name] = flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, size)
+        shared = {"version": self.version, "trial": self.trial, "shadow": self.is_shadow}
+        columns |= {name: pa.repeat(value, len(self)) for name, value in shared.items()}
+        shapes = {name: each.shape[1:] for name, each in outputs.items()}
+        return pa.table(columns, metadata={"shapes": json.dumps(shapes)})
 
 
 @dataclass(frozen=True)
@@ -53,7 +75,7 @@ class ScoreLog:
         with ExitStack() as stack:
 
             def add(scores: Scores) -> None:
-                table = _as_table(scores)
+                table = scores.as_table()
                 if not writers:
                     path = stack.enter_context(file.replaced())
                     writers.append(stack.enter_context(pq.ParquetWriter(path, table.schema)))
@@ -63,19 +85,20 @@ class ScoreLog:
         if not writers:
             file.delete()
 
-    def read(self, day: dt.date) -> Iterator[Scores]:
-        """A piece at a time."""
-        import pyarrow.parquet as pq
+    def new_online_file(self, day: dt.date) -> Location:
+        """For tables of `Scores` that are alike. No other process gets the same name."""
+        return self.workspace.scores / f"{day}/online/{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S}-{uuid.uuid4()}.parquet"
 
-        if self._file(day).exists():
-            with self._file(day).open() as stream:
-                file = pq.ParquetFile(stream)
-                shapes = json.loads(file.schema_arrow.metadata[b"shapes"])
-                yield from (_from_batch(batch, shapes) for batch in file.iter_batches() if batch.num_rows)
+    def read(self, day: dt.date) -> Iterator[Scores]:
+        """In pieces: the morning's, and then the server's in the order of time."""
+        return chain.from_iterable(in_threads(_read, self._entries(day), _READERS))
 
     def stamp(self, day: dt.date) -> str:
         """Changes whenever the day's scores do. Empty if none were kept."""
-        return fingerprint(entry.stamp) if (entry := self._file(day).stat()) else ""
+        return fingerprint(*stamps) if (stamps := [entry.stamp for entry in self._entries(day)]) else ""
+
+    def _entries(self, day: dt.date) -> list[Entry]:
+        return [entry for entry in self._file(day).parent.files() if entry.url.endswith(".parquet")]
 
     def trial_counts(self, trial: Trial) -> Location:
         """A folder with a `TrialTraffic` from each server process."""
@@ -85,16 +108,13 @@ class ScoreLog:
         return self.workspace.scores / f"{day}/batch.parquet"
 
 
-def _as_table(scores: Scores) -> pa.Table:
-    from mlcore.data.columns.cells import as_text, simplified
+def _read(entry: Entry) -> list[Scores]:
+    import pyarrow.parquet as pq
 
-    outputs = {name: values for name, values in scores.outputs.items() if values.dtype.kind in "biuf"}
-    columns = {_KEY + name: as_text(simplified(values)) for name, values in scores.keys.items()}
-    for name, values in outputs.items():
-        flat, size = pa.array(values.ravel()), math.prod(values.shape[1:])
-        columns[_OUTPUT + name] = flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, size)
-    columns["version"] = pa.repeat(scores.version, len(scores))
-    return pa.table(columns, metadata={"shapes": json.dumps({name: each.shape[1:] for name, each in outputs.items()})})
+    with locate(entry.url).open() as stream:
+        file = pq.ParquetFile(stream)
+        shapes = json.loads(file.schema_arrow.metadata[b"shapes"])
+        return [_from_batch(batch, shapes) for batch in file.iter_batches() if batch.num_rows]
 
 
 def _from_batch(batch: pa.RecordBatch, shapes: Mapping[str, list[int]]) -> Scores:
@@ -103,21 +123,11 @@ def _from_batch(batch: pa.RecordBatch, shapes: Mapping[str, list[int]]) -> Score
         column = batch[_OUTPUT + name]
         outputs[name] = (column.flatten() if shape else column).to_numpy(zero_copy_only=False).reshape(-1, *shape)
     keys = {name.removeprefix(_KEY): batch[name] for name in batch.schema.names if name.startswith(_KEY)}
-    return Scores(batch["version"][0].as_py(), keys, outputs)
-
-
-class DayInputs(Record):
-    """Of a day that passed validation or was accepted, by which the days after it are judged."""
-
-    reading: str
-    """A fingerprint of the settings that give the profile its meaning."""
-    profile: Profile
-    accepted: bool
+    version, trial, is_shadow = (batch[name][0].as_py() for name in ("version", "trial", "shadow"))
+    return Scores(version, keys, outputs, trial, is_shadow)
 
 
 class ScoredDay(Record):
-    json_indent = None
-
     date: dt.date
     time: dt.datetime
     status: Literal["done", "stopped"]
@@ -126,7 +136,8 @@ class ScoredDay(Record):
     version: int | None = None
     rows: int = 0
     output: str = ""
-    inputs: DayInputs | None = None
+    inputs: Checked | None = None
+    """None unless later days may be judged by its inputs."""
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from mlcore.config import Pipeline
 from mlcore.config.data import Split
 from mlcore.config.events import DATE
 from mlcore.config.gate import Gate
-from mlcore.data.columns.declared import DAY, Column, columns_of
-from mlcore.data.events.needs import Span, definition_of, logs_read, role_of
+from mlcore.data.columns.declared import DAY, Column
+from mlcore.data.events.needs import Span, logs_read, role_of
 from mlcore.data.events.rows import EventRows, Look, rows_on
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.stored import StoredPartition
@@ -30,8 +30,9 @@ from mlcore.serving.batch import Predicted, scores_of, write_scores
 from mlcore.serving.batch.filling import filling_for
 from mlcore.serving.batch.inputs import Shard, find_input
 from mlcore.serving.batch.job import Job, input_settings
+from mlcore.serving.day_profiles import DayProfiles
 from mlcore.serving.model_choice import ChosenModel
-from mlcore.serving.score_log import DayInputs, ScoredDays
+from mlcore.serving.score_log import Checked, ScoredDays
 from mlcore.storage import locate, locate_given
 from mlcore.storage.workspace import Workspace
 from mlcore.validation.acceptances import accepted_in
@@ -54,7 +55,7 @@ def predict_day(config: Pipeline, day: dt.date, output: str, model: ChosenModel,
 
 
 @contextmanager
-def day_job(config: Pipeline, day: dt.date, model: ChosenModel) -> Iterator[tuple[Job, DayInputs | None]]:
+def day_job(config: Pipeline, day: dt.date, model: ChosenModel) -> Iterator[tuple[Job, Checked | None]]:
     """Also gives what `check_day` returned."""
     plan = _plan_for(config, model)
     trained, first = plan.config, plan.config.data.first_day(day) if model.spec.windowing else day
@@ -64,7 +65,7 @@ def day_job(config: Pipeline, day: dt.date, model: ChosenModel) -> Iterator[tupl
 
     # Only one process can hand each batch to the log of scores.
     changes = {"predict": config.predict, "beam": config.beam.model_copy(update={"args": []})}
-    if inputs and inputs.accepted:
+    if inputs == "accepted":
         changes["predict"] = config.predict.model_copy(update={"on_anomaly": "warn"})
     settings = input_settings(config, model.spec).model_copy(update={"where": config.data.where})
     only_day = day if config.data.time_column and not (config.data.dated or model.spec.windowing) else None
@@ -118,24 +119,20 @@ def _with_days(settings: ParseSettings, config: Pipeline) -> ParseSettings:
     )
 
 
-def check_day(plan: Plan, day: dt.date, rows: StoredPartition) -> DayInputs | None:
+def check_day(plan: Plan, day: dt.date, rows: StoredPartition) -> Checked | None:
     """Raises DataError for a broken day. None means that it is broken, and `predict.on_anomaly` is `warn`.
 
     `plan` is the version's, with today's limits.
     """
     config, workspace = plan.config, Workspace.of(plan.config)
     _check_logs(plan, day)
-    days, reading = ScoredDays(workspace), RuleKeys.of(plan).reading + definition_of(config)
-    # Where labels come late, the days that runs have judged are weeks old, and know nothing of an accepted change.
+    days, profiles = ScoredDays(workspace), DayProfiles(config)
     earlier = [
-        GoodDay(each.date, each.inputs.profile, each.inputs.accepted)
+        GoodDay(each.date, known, each.inputs == "accepted")
         for each in islice(days.newest_first(before=day), MOST_DAYS)
-        if each.inputs and each.inputs.reading == reading
+        if each.inputs and (known := profiles.on(each.date))
     ]
-    columns = [each for each in columns_of(config) if each.name in config.features or config.has_windows]
-    profiles = rows.reading.profile.columns
-    kept = {each.name: profiles[each.name] for each in columns if each.name in profiles}
-    profile = rows.reading.profile.model_copy(update={"columns": kept, "correlations": {}})
+    columns, profile = profiles.columns, profiles.inputs_in(rows.reading.profile)
     anomalies, _ = judge_inputs(plan, rows.source.date, profile, earlier)
     if file := config.validation.schema_file:
         anomalies += check_schema(parse_schema(locate(file).read_bytes().decode(), file), columns, rows, None)[0]
@@ -144,7 +141,8 @@ def check_day(plan: Plan, day: dt.date, rows: StoredPartition) -> DayInputs | No
     source.write(days.checked_rows(day))
     accepted = bool(accepted_in(workspace, [source])) or day in config.validation.expected_dates
     if accepted or not anomalies:
-        return DayInputs(reading=reading, profile=profile, accepted=accepted)
+        profiles.keep(day, profile)
+        return "accepted" if accepted else "passed"
     found = " ".join(each.message for each in anomalies[:_ANOMALIES_SHOWN])
     if config.predict.on_anomaly == "stop":
         raise DataError(

@@ -1,0 +1,20 @@
+<!-- TensorFlow Java, for Score.java. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>mlcore</groupId>
+  <artifactId>score</artifactId>
+  <version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.tensorflow</groupId>
+      <artifactId>tensorflow-core-api</artifactId>
+      <version>1.1.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.tensorflow</groupId>
+      <artifactId>tensorflow-core-native</artifactId>
+      <version>1.1.0</version>
+      <classifier>linux-x86_64</classifier>
+    </dependency>
+  </dependencies>
+</project>
