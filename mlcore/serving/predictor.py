@@ -56,6 +56,7 @@ class Predictor(Signature):
     def __init__(self, spec: ModelSpec, loaded: Any, cache: Cache | None = None) -> None:
         """`cache` has vectors that its pretrained encoders need not compute again."""
         super().__init__(loaded, spec.model_dump())
+        self.signatures = loaded.signatures
         self.spec, self._cache, self._inputs = spec, cache, {each.name: each for each in spec.inputs}
         most = _CELLS_A_USER_CALL if spec.call else max(_CELLS_A_CALL, _CELLS_AN_INPUT * len(spec.inputs))
         rows = max(1, min(_ROWS_A_CALL, most // sum(math.prod(each.shape) for each in spec.inputs)))
@@ -97,7 +98,7 @@ class Predictor(Signature):
             except _TRANSIENT:
                 raise
             except tf.errors.OpError as error:
-                raise DataError(f"The signature {self.spec.signature} refused the rows: {_cause(error)}") from error
+                raise DataError(f"The signature {self.spec.signature} refused the rows: {cause_of(error)}") from error
             if output.shape[:1] != (rows.num_rows,):
                 raise DataError(f"{self.spec.output} has the shape {list(output.shape)} for {rows.num_rows} rows.")
             parts.append(output.reshape(rows.num_rows, -1))
@@ -138,10 +139,7 @@ class Predictor(Signature):
         return tensor if kind == "BYTES" else tf.cast(tensor, dtype)
 
     def _examples(self, columns: Mapping[str, pa.ChunkedArray], types: Mapping[str, Any]) -> list[bytes]:
-        with heavy_imports():
-            from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
-
-        return list(RecordBatchToExamplesEncoder().encode(feature_batch(pa.table(columns), types)))
+        return list(_examples_encoder()().encode(feature_batch(pa.table(columns), types)))
 
     def _without_gaps(self, windows: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         if not pa.types.is_fixed_size_list(windows.type) or not (values := flat_values(windows)).null_count:
@@ -167,7 +165,15 @@ def load_export(location: Location, cache: Cache | None = None) -> Predictor:
 _last_export = functools.lru_cache(maxsize=1)(load_saved)
 
 
-def _cause(error: tf.errors.OpError) -> str:
+@functools.cache
+def _examples_encoder() -> Any:
+    """Once, because `heavy_imports` takes the whole process's stderr and keeps its garbage for good."""
+    with heavy_imports():
+        from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
+    return RecordBatchToExamplesEncoder
+
+
+def cause_of(error: tf.errors.OpError) -> str:
     """TensorFlow follows the sentence that matters with the names of graph nodes."""
     lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line and "[Op:" not in line]
     return str(lines[-1] if lines else error.message).strip()
