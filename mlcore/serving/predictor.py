@@ -106,6 +106,9 @@ class Predictor(Signature):
 
     def _calls(self, table: pa.Table) -> Iterator[slice]:
         """The rows of each call. A row that the export may score with every stand-in counts that many times."""
+        if table.num_rows == 1:
+            yield slice(0, 1)
+            return
         copied, lengths = np.zeros(table.num_rows, bool), np.zeros(table.num_rows, int)
         for spec in self.spec.inputs:
             column, profile = table[spec.name], spec.profile

@@ -17,6 +17,8 @@ from mlcore.storage import locate
 
 PACKED = "__mlcore_numbers"
 """A graph's input of [batch, numbers]. tf.Transform's time grows with the square of a graph's inputs."""
+_FEW_STRINGS = 1000
+"""So many cost less to convert than a gather costs to start."""
 
 
 class Graph:
@@ -85,8 +87,8 @@ def serving_tensor(column: pa.ChunkedArray, spec: InputSpec) -> tf.Tensor:
 
 
 def as_tensor(values: pa.Array, shape: Sequence[int]) -> tf.Tensor:
-    if pa.types.is_primitive(values.type):
-        return tf.constant(values.to_numpy().reshape(shape))
+    if pa.types.is_primitive(values.type) or 0 < len(values) <= _FEW_STRINGS:
+        return tf.constant(values.to_numpy(zero_copy_only=False).reshape(shape))
     # Only the distinct strings pass through Python.
     encoded = values.dictionary_encode()
     distinct = tf.constant(encoded.dictionary.to_numpy(zero_copy_only=False), tf.string)
