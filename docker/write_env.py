@@ -9,7 +9,7 @@ from pathlib import Path
 
 def main() -> None:
     file = Path(__file__).with_name(".env")
-    names = ("ADMIN_PASSWORD", "POSTGRES_PASSWORD", "REDIS_PASSWORD", "JWT_SECRET", "API_SECRET")
+    names = ("ADMIN_PASSWORD", "POSTGRES_PASSWORD", "REDIS_PASSWORD", "JWT_SECRET", "API_SECRET", "SERVE_TOKEN")
     values = {
         **{name: secrets.token_hex(32) for name in names},
         "FERNET_KEY": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),

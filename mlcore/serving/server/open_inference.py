@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from mlcore.data.columns import tensors_of
 from mlcore.errors import DataError
@@ -32,7 +32,7 @@ class _Named(BaseModel):
 
 
 class _Tensor(_Named):
-    shape: list[NonNegativeInt]
+    shape: list[NonNegativeInt] = Field(min_length=1, max_length=8)
     datatype: str
     parameters: _Parameters | None = None
     data: list[Any] | None = None
@@ -59,7 +59,7 @@ def routes(service: Service) -> APIRouter:
         wanted, known = [each.name for each in asked.outputs or []], service.model(version).outputs
         if unknown := [name for name in wanted if name not in known]:
             raise DataError(f"There is no output {unknown[0]!r:.80}. The model has {', '.join(known)}.")
-        service.require_few(max((size for each in asked.inputs for size in each.shape[:1]), default=0))
+        service.require_few(max((each.shape[0] for each in asked.inputs), default=0))
         reply = await service.answer({each.name: _values(each, stream) for each in asked.inputs}, version)
         outputs = [
             {"name": name, "datatype": _DATATYPES[each.dtype], "shape": each.shape, "data": each.ravel().tolist()}
@@ -130,8 +130,8 @@ def _values(tensor: _Tensor, binary: io.BytesIO) -> list[Any]:
             content = binary.read(size)
             array = np.array(_texts(content), object) if tensor.datatype == "BYTES" else np.frombuffer(content, dtype)
         # Dimensions that no value backs, as in [1, 10**9, 0], would still become lists.
-        if not tensor.shape or array.size != math.prod(tensor.shape) or not (array.size or len(tensor.shape) < 3):
-            raise ValueError(f"it has {array.size} values, and the shape {tensor.shape[:8]}")
+        if array.size != math.prod(tensor.shape) or not (array.size or len(tensor.shape) < 3):
+            raise ValueError(f"it has {array.size} values, and the shape {tensor.shape}")
         return list(array.reshape(tensor.shape).tolist())
     except (ValueError, OverflowError) as error:
         raise DataError(f"The input {tensor.name!r:.80} is wrong: {error}.") from None

@@ -88,6 +88,12 @@ def rich_sales(day):
     )
 
 
+def patchy_sales(day):
+    """The `run_fn` expects sparse tensors, which only columns with blanks are."""
+    rows = rich_sales(day).drop(columns="sold")
+    return rows.assign(**{name: rows[name].mask(rows.index % 17 == 0) for name in BASIC})
+
+
 @dataclass
 class Case:
     file: Path
@@ -107,7 +113,9 @@ def train(kind, folder):
         return
     write_bert(folder / "bert")
     shutil.copy(HERE.parents[1] / "learners/tfx/modules/sales_trainer.py", folder / "trainer.py")
-    mlcore.run(write_project(folder, rich_sales, **KINDS[kind]), LAST_DAY, skip_gate=True)
+    mlcore.run(
+        write_project(folder, patchy_sales if kind == "run_fn" else rich_sales, **KINDS[kind]), LAST_DAY, skip_gate=True
+    )
 
 
 def rows_and_request(kind, model):
@@ -117,10 +125,9 @@ def rows_and_request(kind, model):
     if kind == "forecast":
         rows = rich_sales(days_ago(0))
         series = [each for _, each in rows.groupby("shop")]
-        ahead = [f"{NEXT_DAY}T0{hour}:00:00" for hour in range(2)]
         known = {
             "size": [[*each["size"][-6:]] for each in series],
-            "at": [[*each["at"][-6:], *ahead] for each in series],
+            "at": [[*each["at"][-6:]] for each in series],
         }
         known["shop"] = [each.shop.iloc[0] for each in series]
         return rows, {each.name: known[each.name] for each in model.spec.inputs}

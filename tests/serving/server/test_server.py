@@ -23,11 +23,15 @@ from mlcore.registry.log import Registry
 from mlcore.serving.predictor import Predictor, tf
 from mlcore.serving.score_log import ScoreLog
 from mlcore.serving.server import TOKEN_VARIABLE, following
+from mlcore.storage import locate
 from mlcore.storage.local import LocalLocation
 from mlcore.storage.workspace import Workspace
 from tests.hosts import until
 from tests.pipelines import LAST_DAY, NEXT_DAY, days_ago, sales, write_day
 from tests.serving.server.servers import answers, predict, serving
+from tests.stores import bucket, emulator
+
+__all__ = ["bucket", "emulator"]
 
 DAY = days_ago(-2)
 ROWS = sales(DAY).assign(order=range(200))
@@ -249,6 +253,20 @@ def test_it_follows_the_registry_outlasts_a_broken_model_and_store_and_logs_each
         until(lambda: answers_with(FIRST) and not status(client)["problems"])
     logged = [(key, each.version) for each in ScoreLog(workspace).read(DAY) for key in each.keys["order"].to_pylist()]
     assert sorted(logged) == sorted(answered)
+
+
+def test_it_serves_from_a_bucket_and_logs_there(config, bucket, expected):
+    promote(config, SECOND, reason="Better.")
+    home = Workspace.of(config).home
+    for file in (each for folder in ("registry", "serving") for each in (home / folder).files()):
+        (bucket / "shop" / home.relative(file)).write_bytes(locate(file.url).read_bytes())
+    with serving(config.origin.file, root=bucket.url) as client:
+        assert answers(predict(client, records(ROWS.assign(date=str(DAY))))) == pytest.approx(
+            expected[SECOND], abs=1e-6
+        )
+        rollback(mlcore.load_config(config.origin.file, root=bucket.url))
+        until(lambda: status(client)["live"] == str(FIRST))
+    assert [(each.version, len(each)) for each in ScoreLog(Workspace(bucket / "shop")).read(DAY)] == [(SECOND, 200)]
 
 
 def test_a_shadow_and_a_canary_are_compared_with_the_live_version_on_their_traffic(config, expected):
