@@ -1,4 +1,4 @@
-# Airflow on Celery, PostgreSQL and Redis, with TF Serving on one pipeline's serving folder.
+# Airflow on Celery, PostgreSQL and Redis, with `mlcore serve` and TF Serving for one pipeline.
 #   python3 docker/write_env.py
 #   docker compose -f docker/compose.yaml up --build
 # MLCORE_DAGS names another DAG folder, and MLCORE_MODEL the pipeline to serve. `--profile flink` adds a Flink cluster.
@@ -104,6 +104,18 @@ services:
     command: [airflow, celery, worker, --skip-serve-logs]
     deploy:
       replicas: 2
+
+  serve:
+    <<: *airflow
+    command: [mlcore, serve, "dags/${MLCORE_MODEL:-flights}.yaml", --host=0.0.0.0]
+    environment:
+      # Without it, the server refuses to start.
+      MLCORE_SERVE_TOKEN: ${SERVE_TOKEN:-}
+    ports:
+      - 127.0.0.1:8502:8501
+    # For the requests under way, and the last answers' way to the store.
+    stop_grace_period: 40s
+    depends_on: []
 
   serving:
     # Best kept at the version of the TensorFlow that exports the model, once that image is published.
