@@ -1,4 +1,4 @@
-"""mlcore's speed and memory targets, each timed as a whole process: `python -m benchmarks.speed [WORK...]`."""
+"""The default model's speed and memory, each run a whole process: `python -m benchmarks.speed [WORK...]`."""
 
 import argparse
 import statistics
@@ -7,12 +7,13 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+import mlcore as api
 from benchmarks import workload
 from benchmarks.measuring import Measured, mlcore
 from benchmarks.workload import day_number
-
-MILLION = 1_000_000
-WARM = ("--set", "train.warm_start=true")
 
 
 def show(name: str, run: Measured) -> None:
@@ -22,82 +23,44 @@ def show(name: str, run: Measured) -> None:
     print(f"    version {result['version']}, base {result['base_model']}; {stages}")
 
 
-def cold(data: Path, folder: Path) -> None:
-    pipeline = workload.write_fixed_work(data, folder, MILLION)
-    show("1 million rows, cold", mlcore("run", pipeline, "--date", day_number(30)))
-    show("nothing changed", mlcore("run", pipeline, "--date", day_number(30)))
-
-
-def night(data: Path, folder: Path, days: int = 30) -> Measured:
-    """Every window has the days of the million rows, so a longer one has more rows."""
-    pipeline = workload.write_fixed_work(data, folder, MILLION * days // 30, days, held_out=2)
-    show(f"{days} days, cold", mlcore("run", pipeline, "--date", day_number(days)))
+def night(data: Path, folder: Path, rows: int, days: int = 30) -> Measured:
+    pipeline = workload.write_window(data, folder, rows, days)
+    show(f"{rows:,} rows in {days} days, cold", mlcore("run", pipeline, "--date", day_number(days)))
+    show("nothing changed", mlcore("run", pipeline, "--date", day_number(days)))
     # A day of a long window repeats each flight 30 times, which the gate takes for 30 times the evidence.
     # With --skip-gate every check still runs, and a failed one does not end the benchmark.
-    run = mlcore("run", pipeline, "--date", day_number(days + 1), "--skip-gate", *WARM)
-    show(f"{days} days, the next night", run)
+    show("the next night", run := mlcore("run", pipeline, "--date", day_number(days + 1), "--skip-gate"))
     return run
 
 
-def long_window(data: Path, folder: Path) -> None:
-    short, long = (night(data, folder / str(days), days) for days in (30, 300))
+def long_window(data: Path, folder: Path, rows: int) -> None:
+    short, long = (night(data, folder / str(times), rows * times, 30 * times) for times in (1, 10))
     print(f"with ten times the window, the next night takes {long.seconds / short.seconds:.2f} times as long")
 
 
-def warm_quality(data: Path, folder: Path, window_days: int = 28) -> None:
-    """14 warm nights in a row on real days, each beside a cold training with a new analysis."""
-    workload.write_real_days(data, folder)
-    pipeline, scores = workload.write_pipeline(folder, window_days), {}
-    chains = {"warm": ["2013-10-17", *WARM], "cold": ["2013-10-18", "--set", "transform.max_age_days=0"]}
-    for name, options in chains.items():
-        run = mlcore("backfill", pipeline, "--root", folder / name, "--to", "2013-10-31", "--from", *options)
-        scores[name] = run.result[-14:]
-    gaps = []
-    for warm, fresh in zip(scores["warm"], scores["cold"], strict=True):
-        gaps.append(warm["metrics"]["auc"] - fresh["metrics"]["auc"])
-        print(f"{warm['date']}: {gaps[-1]:+.4f}, {warm['steps']} steps from {warm['base_model']}, {warm['status']}")
-    print(f"AUC, warm less cold, {window_days} days: mean {statistics.mean(gaps):+.4f}, lowest {min(gaps):+.4f}")
-
-
-def long_warm_quality(data: Path, folder: Path) -> None:
-    warm_quality(data, folder, 280)
-
-
-def year(data: Path, folder: Path) -> None:
-    pipeline = workload.write_fixed_work(data, folder, MILLION, days=365)
-    show("1 million rows in 365 days", mlcore("run", pipeline, "--date", day_number(365)))
-
-
-def large(data: Path, folder: Path) -> None:
-    pipeline = workload.write_fixed_work(data, folder, 10 * MILLION)
-    show("10 million rows, cold", mlcore("run", pipeline, "--date", day_number(30)))
+def scoring(data: Path, folder: Path, rows: int) -> None:
+    pipeline = workload.write_window(data, folder, rows)
+    show(f"{rows:,} rows, cold", run := mlcore("run", pipeline, "--date", day_number(30)))
+    print(f"one row: {milliseconds_for_a_row(run.result['model_path']):.2f} ms")
     time_predict(pipeline, folder)
 
 
-def huge(data: Path, folder: Path) -> None:
-    pipeline = workload.write_fixed_work(data, folder, 50 * MILLION)
-    show("50 million rows, cold", mlcore("run", pipeline, "--date", day_number(30)))
+def nights(data: Path, folder: Path, rows: int, compared: tuple[int, ...] = (37, 44)) -> None:
+    """14 nights after a cold one. Those that are `compared` are also trained cold, in a store of their own."""
+    pipeline = workload.write_window(data, folder, rows, nights=15)
 
+    def aucs(number: int, *overrides: str) -> tuple[float, float]:
+        config, following = api.load_config(pipeline, overrides), folder / f"data/{day_number(number + 1)}/flights.csv"
+        result, unseen = api.run(config, day_number(number)), pd.read_csv(following)
+        served = roc_auc_score(unseen.late, api.predict(config, unseen).probability)
+        print(f"{result.date}: {result.status}, base {result.base_model}, AUC {result.metrics['auc']:.4f}", flush=True)
+        return result.metrics["auc"] or 0, served
 
-def blend(data: Path, folder: Path, rows: int = MILLION) -> None:
-    """Default settings, so `auto` is refitted and `network` is not."""
-    workload.write_drawn_days(data, folder, 30, -(-rows // 30))
-    runs = {}
-    for kind in ("network", "auto"):
-        pipeline = workload.write_pipeline(folder, 30, model={"type": kind}, root=kind)
-        runs[kind] = mlcore("run", pipeline, "--date", day_number(30))
-        show(f"{kind} on {rows:,} rows", runs[kind])
-    print(f"auto takes {runs['auto'].seconds / runs['network'].seconds:.2f} times as long as network")
-    print(f"one row: {milliseconds_for_a_row(runs['auto'].result['model_path']):.2f} ms")
-    time_predict(pipeline, folder)
-
-
-def small_blend(data: Path, folder: Path) -> None:
-    blend(data, folder, 30_000)
-
-
-def large_blend(data: Path, folder: Path) -> None:
-    blend(data, folder, 10 * MILLION)
+    for number in range(30, 45):
+        warm = aucs(number)
+        if number in compared:
+            cold = aucs(number, f"root={folder}/cold-{number}")
+            print(f"    warm less cold: {warm[0] - cold[0]:+.4f} on test rows, {warm[1] - cold[1]:+.4f} a day later")
 
 
 def milliseconds_for_a_row(model: str) -> float:
@@ -126,32 +89,26 @@ def time_predict(pipeline: Path, folder: Path) -> None:
         )
 
 
-def backfill(data: Path, folder: Path) -> None:
+def backfill(data: Path, folder: Path, rows: int) -> None:
+    """On the real days, whatever `rows` is."""
     workload.write_real_days(data, folder)
     run = mlcore(
-        "backfill", workload.write_pipeline(folder, 28), "--from", "2013-06-01", "--to", "2013-06-30", "--jobs", 2
+        "backfill",
+        workload.write_pipeline(folder, 28, model={}),
+        "--from",
+        "2013-06-01",
+        "--to",
+        "2013-06-30",
+        "--jobs",
+        2,
     )
     statuses = [each["status"] for each in run.result]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
     print(f"backfill of 30 real days: {run.seconds / 30:.1f} s a day, {run.peak_gb:.2f} GB; {counts}")
 
 
-WORK: dict[str, Callable[[Path, Path], object]] = {
-    each.__name__: each
-    for each in (
-        cold,
-        night,
-        long_window,
-        warm_quality,
-        long_warm_quality,
-        year,
-        large,
-        huge,
-        backfill,
-        small_blend,
-        blend,
-        large_blend,
-    )
+WORK: dict[str, Callable[[Path, Path, int], object]] = {
+    each.__name__: each for each in (night, long_window, scoring, nights, backfill)
 }
 
 
@@ -159,10 +116,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=f"any of {', '.join(WORK)}; default: all")
     parser.add_argument("--data", type=Path, default=workload.PUBLIC_DATA)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="in a window of 30 days")
     arguments = parser.parse_args()
     for name in arguments.work or WORK:
         with tempfile.TemporaryDirectory() as folder:
-            WORK[name](arguments.data, Path(folder))
+            WORK[name](arguments.data, Path(folder), arguments.rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""mlcore and TFX on the same files, features, network, batch size and steps, each as a whole process."""
+"""mlcore's default model beside a TFX pipeline with one network, on the same files, each as a whole process."""
 
 import argparse
 import json
@@ -42,7 +42,7 @@ def tfx_cold(python: Path, folder: Path, result: dict, workers: int) -> tuple[Me
 
 
 def tfx_night(python: Path, folder: Path, result: dict, workers: int) -> tuple[Measured, dict]:
-    """The 31st night, with as many steps as mlcore's. The 30th fills the caches, and is not timed."""
+    """The 31st night, with as many steps as mlcore's network. The 30th fills the caches, and is not timed."""
     root = folder / f"tfx-nights-{workers}"
     for span in range(1, 32):
         shutil.copytree(folder / f"data/{day_number(span)}", root / f"data/span-{span}")
@@ -80,24 +80,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=workload.PUBLIC_DATA)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--workers", type=int, nargs="*", default=[1, 2], help="Beam worker counts to give TFX")
-    parser.add_argument("--night-workers", type=int, nargs="*", help="the same for the next night; default: --workers")
+    parser.add_argument("--workers", type=int, nargs="*", default=[2], help="TFX's Beam workers, a run for each")
+    parser.add_argument("--night-workers", type=int, nargs="*", default=[], help="the same for TFX's next night")
     parser.add_argument("--tfx", type=Path, default=Path(f"{sys.prefix}-tfx"), help="TFX's environment")
     arguments = parser.parse_args()
     python = tfx_python(arguments.tfx)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        pipeline = workload.write_fixed_work(arguments.data, folder, arguments.rows)
-        night_workers = arguments.workers if arguments.night_workers is None else arguments.night_workers
+        pipeline = workload.write_window(arguments.data, folder, arguments.rows)
         ours, theirs = {}, {}
-        for work, day, overrides, run_theirs, counts in (
-            ("cold", 30, [], tfx_cold, arguments.workers),
-            ("next night", 31, ["--set", "train.warm_start=true"], tfx_night, night_workers),
+        for work, day, run_theirs, counts in (
+            ("cold", 30, tfx_cold, arguments.workers),
+            ("next night", 31, tfx_night, arguments.night_workers),
         ):
-            run = mlcore("run", pipeline, "--date", day_number(day), *overrides)
+            run = mlcore("run", pipeline, "--date", day_number(day))
             ours[work], result = run.seconds, run.result
             stages = {key: each["seconds"] for key, each in result["stages"].items()}
-            show(f"mlcore, {work}, {result['steps']} steps", run, result["metrics"]["auc"], stages)
+            show(f"mlcore, {work}, base {result['base_model']}", run, result["metrics"]["auc"], stages)
             for workers in counts:
                 run, outcome = run_theirs(python, folder, result, workers)
                 show(f"TFX, {work}, Beam workers: {workers}", run, outcome["auc"], outcome["stages"])

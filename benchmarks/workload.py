@@ -58,17 +58,17 @@ def write_pipeline(folder: Path, window_days: int, **sections: Any) -> Path:
     return folder / "flights.yaml"
 
 
-def write_fixed_work(data: Path, folder: Path, rows: int, days: int = 30, held_out: int | None = None) -> Path:
-    """A window of `rows` rows, one more day for the next night, and a pipeline with a fixed number of steps."""
-    write_drawn_days(data, folder, days + 1, -(-rows // days))
-    held_out = held_out or max(1, round(days / 15))
-    return write_pipeline(
-        folder,
-        days,
-        split={"eval_days": held_out, "test_days": held_out},
-        model={"type": "network", "hidden_units": [128, 64], "embedding_size": 8, "dropout": 0.1},
-        train={"epochs": EPOCHS, "batch_size": BATCH_SIZE, "early_stopping": False},
-    )
+def write_window(data: Path, folder: Path, rows: int, days: int = 30, nights: int = 1, **sections: Any) -> Path:
+    """A window of `rows` rows, a day for each of the nights after it, and a pipeline with the default model."""
+    write_drawn_days(data, folder, days + nights, -(-rows // days))
+    return write_pipeline(folder, days, **{"model": {}} | sections)
+
+
+def write_fixed_work(data: Path, folder: Path, rows: int) -> Path:
+    """The same with a lone network and a fixed number of steps."""
+    model = {"type": "network", "hidden_units": [128, 64], "embedding_size": 8, "dropout": 0.1}
+    train = {"epochs": EPOCHS, "batch_size": BATCH_SIZE, "early_stopping": False}
+    return write_window(data, folder, rows, model=model, train=train)
 
 
 def _write(rows: pd.DataFrame, folder: Path, day: dt.date) -> None:

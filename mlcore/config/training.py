@@ -64,8 +64,9 @@ class Train(Section):
     refit: bool | None = None
     """After the gate, train on through the run's last day, and serve that model. Default: on for `auto` and `trees`
     where days are held out."""
-    warm_start: bool = False
-    """Continue from the newest passing version dated before the run."""
+    warm_start: bool | None = None
+    """Continue from the newest passing version dated before the run. Default: on for `auto` from 200,000 training
+    rows, for as long as the transform's analysis is kept."""
     base_model: PositiveInt | None = None
     """The version to continue from. It implies `warm_start`."""
     workers: Annotated[int, Field(gt=0, le=MAX_WORKERS)] = 1

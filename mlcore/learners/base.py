@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+LARGE_TABLE_ROWS = 200_000
+"""From this many training rows, fitting takes most of a run, so a model builds on the last one where it can."""
+
 
 @dataclass(frozen=True)
 class Fitted:

@@ -1,6 +1,8 @@
 """Turns a fitted model into a SavedModel, with its threshold and its quantiles calibrated."""
 
-from mlcore.evaluation.threshold import carried_over, threshold_for, was_fitted
+import itertools
+
+from mlcore.evaluation.threshold import DEFAULT_THRESHOLD, carried_over, threshold_for, was_fitted
 from mlcore.features.pretrained.encoders import shared_encoder
 from mlcore.features.transform.graph import load_graph
 from mlcore.learners.base import Fitted
@@ -12,12 +14,22 @@ from mlcore.serving.export.bands import fit_band_factors
 from mlcore.storage import Location
 from mlcore.tasks.scored import Scored
 
+_FIRST_ROWS = 1024
+
 
 def calibrated_spec(model: Fitted, valid: Dataset | None) -> ModelSpec:
     config, train, factors = model.learner.setup.config, model.train, []
-    threshold = threshold_for(
-        config, train.spec.rule, lambda split: _scored(model, valid if valid and split == "eval" else train)
-    )
+
+    def scored(split: str) -> Scored:
+        data = valid if valid and split == "eval" else train
+        if config.threshold is None:
+            # The default stays if it flags any positive row, which the first few mostly show.
+            first = _scored(model, data, _FIRST_ROWS)
+            if first.row_weights[(first.targets == 1) & (first.outputs[:, 1] >= DEFAULT_THRESHOLD)].any():
+                return first
+        return _scored(model, data)
+
+    threshold = threshold_for(config, train.spec.rule, scored)
     if valid and train.label.quantiles:
         factors = fit_band_factors(train.label, model.predictor, valid.batches(config.train.eval_batch_size))
     return _spec(model, threshold, factors)
@@ -62,6 +74,7 @@ def _tensors(model: Fitted) -> list[TensorSpec]:
     return (model.record.design or model.train.spec).tensors
 
 
-def _scored(model: Fitted, data: Dataset) -> Scored:
-    scored = scored_by(model.predictor, data.label, data.batches(model.learner.setup.config.train.eval_batch_size))
+def _scored(model: Fitted, data: Dataset, first_rows: int | None = None) -> Scored:
+    batches = data.batches(first_rows or model.learner.setup.config.train.eval_batch_size)
+    scored = scored_by(model.predictor, data.label, itertools.islice(batches, 1 if first_rows else None))
     return scored.task.thresholded(scored)

@@ -9,7 +9,7 @@ from mlcore.learners import build_learner, learner_of
 from mlcore.learners.base import Fitted, Init, Learner
 from mlcore.learners.setup import Setup
 from mlcore.learners.student.learner import teacher_of
-from mlcore.records.data import SplitName
+from mlcore.records.data import SplitName, last_day_of
 from mlcore.records.training import Checkpoint, Selected, Trained, Transformed, Tuned
 from mlcore.registry.log import Registry
 from mlcore.runs.run import Run
@@ -100,7 +100,19 @@ def warm_start_of(run: Run) -> tuple[Init | None, str]:
         base = teacher_of(base) or base
     if not (trained and base and base.exists):
         return None, f"Cold start: the checkpoint of version {number} has been removed."
-    if reason := why_untestable(run, number):
+    init = Init(
+        replace(base, record=base.record.model_copy(update={"trained_rows": trained.value.trained_rows})), number
+    )
+    was_asked = run.config.train.warm_start or run.config.train.base_model
+    if reason := (None if was_asked else _why_not_by_default(run, init)) or why_untestable(run, number):
         return None, f"Cold start, not from version {number}: {reason}."
-    record = base.record.model_copy(update={"trained_rows": trained.value.trained_rows})
-    return Init(replace(base, record=record), number), ""
+    return init, ""
+
+
+def _why_not_by_default(run: Run, init: Init) -> str | None:
+    """A warm start that nobody asked for may cost nothing: no ids are mapped, and every held-out row stays unseen."""
+    train = dataset_of(run, "train")
+    if not init.shares_graph(train):
+        return "the window has been analysed again"
+    seen, own = (last_day_of(each) for each in (init.model.record.trained_rows, [train.spec.trained_rows]))
+    return f"it has trained on rows of {seen}, which are now held out" if seen and own and seen > own else None

@@ -179,6 +179,7 @@ class Defaults(Record):
     learning_rate: float
     steps: int = 3000
     """About how many steps a training needs, however few the rows."""
+    min_epochs: int = 3
     min_batch_size: int = 32
     max_batch_size: int = 512
 

@@ -24,6 +24,12 @@ def _unset_threshold(plan: Fields) -> Fields:
     return plan | {"config": config | {"threshold": None}} if config["threshold"] == 0.5 else plan
 
 
+def _unset_warm_start(plan: Fields) -> Fields:
+    """A plan held false where the pipeline file left the setting out."""
+    config, train = plan["config"], plan["config"]["train"]
+    return plan | {"config": config | {"train": train | {"warm_start": train.get("warm_start") or None}}}
+
+
 def _name_the_network(plan: Fields) -> Fields:
     """Format 1 had no `auto`, and in format 2 any setting of the network turned the default into a lone network."""
     config = plan["config"]
@@ -70,6 +76,7 @@ _STEPS: list[tuple[int, str, Step]] = [
     (2, "Exported", _renamed("exposures", "trained_rows")),
     (2, "Version", _renamed("exposures", "trained_rows")),
     (2, "Plan", _unset_threshold),
+    (2, "Plan", _unset_warm_start),
     (2, "Plan", _name_the_network),
     (2, "Exported", _without_refit),
     (2, "MonitoredDay", _plain_confidence),

@@ -73,11 +73,11 @@ class NetworkLearner(Learner):
         if init:
             reason = reason_to_start_cold(init.model, job, "preprocessing_fn" in self.setup.defined)
             if init.is_refit:
-                job = refit_job(job, init.model, can_continue=reason is None)
+                job = refit_job(job, init, can_continue=reason is None)
             elif reason:
                 start = {"start_reason": f"Cold start, not from version {init.version}: {reason}."}
             else:
-                job = warm_job(job, init.model)
+                job = warm_job(job, init)
                 start = {"start_reason": f"Warm start from version {init.version}.", "base_model": init.version}
                 start["cold_steps"] = init.model.record.cold_steps
         return job, job.record.model_copy(update=start)

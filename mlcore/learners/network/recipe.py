@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _EMBEDDING_SIZES = {"id": 8, "tokens": 64, "tags": 16}
 _CELLS_OF_A_LARGE_TABLE = 2_000_000
-_FEWEST_EPOCHS = 3
 _MOST_EPOCHS = 200
 _FEWEST_CHECKPOINT_STEPS = 50
 _MOST_CHECKPOINT_STEPS = 10_000
@@ -124,7 +123,7 @@ def schedule_of(config: Pipeline, rows: int, defaults: Defaults, cold_steps: int
         2 ** round(math.log2(rows / 100)), defaults.min_batch_size, defaults.max_batch_size
     )
     epoch = math.ceil(rows / batch_size)
-    epochs = train.epochs or _within(math.ceil(defaults.steps / epoch), _FEWEST_EPOCHS, _MOST_EPOCHS)
+    epochs = train.epochs or _within(math.ceil(defaults.steps / epoch), defaults.min_epochs, _MOST_EPOCHS)
     steps = epochs * epoch
     if train.max_steps:
         steps = min(steps, train.max_steps) if train.epochs else train.max_steps

@@ -4,7 +4,6 @@ Its steps follow the new rows, and old ones are replayed among them.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlcore.data.columns.vocabulary import read_vocabulary
-from mlcore.data.ingest.split_rules import covers
-from mlcore.learners.base import Fitted
+from mlcore.learners.base import LARGE_TABLE_ROWS, Fitted, Init
 from mlcore.learners.network import weights
 from mlcore.learners.network.models import architecture
 from mlcore.learners.network.models.network import Network
@@ -25,8 +23,8 @@ from mlcore.storage import Location
 
 # Further off than this, the base model's scaling would give inputs that train badly.
 _MOST_RESCALING = 5.0
-_NEW_PASSES = 2
-_OLD_FOR_A_NEW_ROW = 8
+_WARM_MIX, _REFIT_MIX = (2, 8), (1, 1)
+"""How often a new row is seen, and how many old rows come with it. No night continues a refit, so it needs fewer."""
 _FEWEST_STEPS = 300
 """Adam's moments start at zero, and a new category has to be learned from few rows."""
 _FEWEST_OLD_FILES = 8
@@ -52,18 +50,18 @@ def reason_to_start_cold(base: Fitted, job: TrainingJob, user_preprocessing: boo
     return None
 
 
-def warm_job(job: TrainingJob, base: Fitted) -> TrainingJob:
-    config, seen = job.setup.tuned, base.record.trained_rows
+def warm_job(job: TrainingJob, init: Init) -> TrainingJob:
+    config, base = job.setup.tuned, init.model
     defaults = architecture(config.task, job.design.type).defaults(config)
     job = replace(_continued(job, base), schedule=schedule_of(config, job.train.rows, defaults, base.record.cold_steps))
-    old, new = ([file for file in job.train.files if covers(seen, file.days) == is_old] for is_old in (True, False))
-    return _replaying(job, old, new) or job
+    return _replaying(job, init, _WARM_MIX) or job
 
 
-def refit_job(job: TrainingJob, held_out: Fitted, can_continue: bool) -> TrainingJob:
-    """The training files are the held-out model's, followed by the new ones."""
-    record, old_rows, files = held_out.record, held_out.train.rows, list(job.train.files)
-    if held_out.train.graph.url == job.train.graph.url and record.design:
+def refit_job(job: TrainingJob, init: Init, can_continue: bool) -> TrainingJob:
+    held_out, record, old_rows = init.model, init.model.record, init.model.train.rows
+    # The few steps of a warm start say nothing of how long the weights have trained.
+    steps = record.cold_steps if record.base_model else held_out.checkpoint.step
+    if held_out.train.graph == job.train.graph and record.design:
         job = replace(
             job,
             design=record.design,
@@ -72,16 +70,15 @@ def refit_job(job: TrainingJob, held_out: Fitted, can_continue: bool) -> Trainin
     elif can_continue:
         job = _continued(job, held_out)
     else:
-        steps = record.cold_steps if record.base_model else held_out.checkpoint.step
         return replace(job, schedule=job.schedule.with_steps(steps * job.train.rows / old_rows))
-    schedule, repeats = refit_schedule(job.schedule, old_rows, held_out.checkpoint.epoch)
+    schedule, repeats = refit_schedule(job.schedule, old_rows, steps * record.settings["batch_size"] / old_rows)
     job = replace(job, schedule=schedule)
     if job.design.forecast:  # Its files are divided by series, so the last ones are not the newest.
         return job
-    old_files = sum(end <= old_rows for end in itertools.accumulate(file.rows for file in files))
-    if record.base_model and (shorter := _replaying(job, files[:old_files], files[old_files:])):
+    if old_rows >= LARGE_TABLE_ROWS and (shorter := _replaying(job, init, _REFIT_MIX)):
         return shorter
-    return replace(job, train=job.train.with_files(files + files[old_files:] * (repeats - 1)))
+    old, new = init.divided(job.train)
+    return replace(job, train=job.train.with_files(old + new * repeats))
 
 
 def _continued(job: TrainingJob, base: Fitted) -> TrainingJob:
@@ -93,8 +90,9 @@ def _continued(job: TrainingJob, base: Fitted) -> TrainingJob:
     return replace(job, design=design, initialise=functools.partial(load_base, base, job.train.graph))
 
 
-def _replaying(job: TrainingJob, old: list[ExampleFile], new: list[ExampleFile]) -> TrainingJob | None:
-    found = replayed(job.schedule, old, new, [job.setup.tuned.train.seed, job.setup.date.toordinal()])
+def _replaying(job: TrainingJob, init: Init, mix: tuple[int, int]) -> TrainingJob | None:
+    seed = [job.setup.tuned.train.seed, job.setup.date.toordinal()]
+    found = replayed(job.schedule, *init.divided(job.train), seed, mix)
     return replace(job, schedule=found[0], train=job.train.with_files(found[1])) if found else None
 
 
@@ -138,19 +136,23 @@ def _kind(rule: SplitRule) -> object:
 
 
 def replayed(
-    schedule: Schedule, old: Sequence[ExampleFile], new: Sequence[ExampleFile], seed: Sequence[int]
+    schedule: Schedule,
+    old: Sequence[ExampleFile],
+    new: Sequence[ExampleFile],
+    seed: Sequence[int],
+    mix: tuple[int, int] = _WARM_MIX,
 ) -> tuple[Schedule, list[ExampleFile]] | None:
     """The shorter schedule and its training files, or None where `schedule` is short already.
 
     The weight decay of a step stays as it is: a shorter training renews less, and so may forget less.
     """
-    new_rows = sum(file.rows for file in new)
-    steps = max(_FEWEST_STEPS, math.ceil((_NEW_PASSES + _OLD_FOR_A_NEW_ROW) * new_rows / schedule.batch_size))
-    wanted = steps * schedule.batch_size - _NEW_PASSES * new_rows
+    new_rows, (passes, old_for_new) = sum(file.rows for file in new), mix
+    steps = max(_FEWEST_STEPS, math.ceil((passes + old_for_new) * new_rows / schedule.batch_size))
+    wanted = steps * schedule.batch_size - passes * new_rows
     if not (old and new) or steps >= schedule.steps:
         return None
     shuffled = [old[index] for index in np.random.default_rng(seed).permutation(len(old))]
     enough = int(np.searchsorted(np.cumsum([file.rows for file in shuffled]), wanted)) + 1
     drawn = shuffled[: max(enough, _FEWEST_OLD_FILES)]
-    repeats = max(1, round(_NEW_PASSES * sum(file.rows for file in drawn) / wanted))
+    repeats = max(1, round(passes * sum(file.rows for file in drawn) / wanted))
     return schedule.with_steps(steps), [*drawn, *list(new) * repeats]

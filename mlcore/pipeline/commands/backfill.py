@@ -23,6 +23,7 @@ from mlcore.pipeline.stages.decide import may_skip
 from mlcore.pipeline.stages.plan import draft_plan, plan, resolve_date
 from mlcore.pipeline.stages.runner import run_monitor, run_night, run_stage
 from mlcore.pipeline.stages.table import stages_before, stored_key
+from mlcore.pipeline.stages.train import starts_warm_by_default
 from mlcore.processes import Interpreter
 from mlcore.records.run import Failure, RunResult, StageRecord
 from mlcore.runs.run import Run
@@ -122,7 +123,7 @@ class _DaySteps:
     def train(self, day: dt.date) -> None:
         with suppress(MlcoreError):
             run = Run.open(self.folder(day).url)
-            if "train" in self.stages_ahead and not run.failure():
+            if "train" in self.stages_ahead and not run.failure() and not starts_warm_by_default(run.plan):
                 run_stage(run, self.stages_ahead[-1])
 
     def finish(self, day: dt.date) -> Night:

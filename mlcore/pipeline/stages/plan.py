@@ -16,11 +16,12 @@ from mlcore.environment import user_name
 from mlcore.errors import ConfigError
 from mlcore.evaluation.metric_names import check_metric_names
 from mlcore.features.pretrained.weights import pin_encoders
+from mlcore.pipeline.stages.train import base_for
 from mlcore.pipeline.stages.transform import analysis_for
 from mlcore.pipeline.stages.tune import search_to_reuse
 from mlcore.records.data import Partition
 from mlcore.records.run import StageRecord
-from mlcore.registry.lineage import base_model_for, refresh_for_run
+from mlcore.registry.lineage import refresh_for_run
 from mlcore.registry.log import Registry
 from mlcore.registry.state import State
 from mlcore.runs.plan import Plan
@@ -103,7 +104,6 @@ def draft_plan(
     partitions, missing = _partitions(config, date, refresh, looking)
     state = Registry(workspace).state()
     promote = promote and state.may_go_live(date)
-    base_model, base_reason = base_model_for(state, config, date, partitions)
     now = dt.datetime.now(dt.UTC)
     drafted = Plan(
         run_id=run_id or f"local-{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}",
@@ -116,8 +116,6 @@ def draft_plan(
         missing=missing,
         accepted=acceptances.accepted_in(workspace, partitions),
         baseline=state.baseline_for(date, promote),
-        base_model=base_model,
-        base_reason=base_reason,
         search=search_to_reuse(config, date),
         code=code,
         attachments=_attachments_of(config),
@@ -126,7 +124,9 @@ def draft_plan(
         revision=revision_of(config.origin.file) if config.origin.file else None,
     )
     analysis, reason = analysis_for(drafted, state, after)
-    return drafted.model_copy(update={"analysis": analysis, "analysis_reason": reason})
+    drafted = drafted.model_copy(update={"analysis": analysis, "analysis_reason": reason})
+    base_model, reason = base_for(drafted, state)
+    return drafted.model_copy(update={"base_model": base_model, "base_reason": reason})
 
 
 def _with_hash_version(config: Pipeline, state: State) -> Pipeline:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 
 
 def refit(run: Run) -> Output[Refitted] | None:

@@ -1,19 +1,25 @@
 """The train stage: trains or resumes, and writes checkpoints."""
 
+import datetime as dt
 import logging
 
-from mlcore.learners.base import Init, Work
+from mlcore.learners.base import LARGE_TABLE_ROWS, Init, Work
 from mlcore.learners.from_run import dataset_of, tuned_learner, valid_of, warm_start_of
 from mlcore.records.data import TrainedRows
 from mlcore.records.training import Trained, Transformed
 from mlcore.records.validation import Validated
+from mlcore.registry.lineage import base_model_for
+from mlcore.registry.state import State
+from mlcore.runs.plan import Plan, changed_settings, same_code
 from mlcore.runs.run import Run
 from mlcore.storage.fingerprints import fingerprint, library_line
 from mlcore.storage.outputs import Output
+from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
+_TRAINING_SETTINGS = {"model", "train", "select", "tune"}
 
 
 def train(run: Run) -> Output[Trained] | None:
@@ -45,6 +51,36 @@ def _trained_rows(run: Run, base: Init | None) -> list[TrainedRows]:
     if "eval" in (run.config.train.train_splits or []):
         own = trained_rows_of(data.rule, run.output("validate", Validated).value.partitions, ("train", "eval"))
     return joined_rows([own, *(base.model.record.trained_rows if base else [])])
+
+
+def starts_warm_by_default(plan: Plan) -> bool:
+    """Whatever calls for a new analysis calls for a new model too: age, drift, new categories or corrected files."""
+    train = plan.config.train
+    if train.warm_start is not None or train.base_model or plan.model_type != "auto" or not plan.analysis:
+        return False
+    analysed = Workspace.of(plan.config).outputs("transform", Transformed).find_trimmed(plan.analysis)
+    return bool(analysed and analysed.value.rows["train"] >= LARGE_TABLE_ROWS)
+
+
+def base_for(plan: Plan, state: State) -> tuple[int | None, str]:
+    """The version that the plan offers to continue from, or None and why training has to start cold."""
+    config = plan.config
+    if starts_warm_by_default(plan):
+        earlier = [number for number, each in state.versions.items() if each.date <= plan.date]
+        last = state.versions[max(earlier)] if earlier else None
+        then = last and Plan.read_if_present(Workspace.of(config).home / last.run / "plan.json")
+        if not (last and then):
+            return None, "The last version's files were removed."
+        if _TRAINING_SETTINGS.intersection(changed_settings(then, plan)) or not same_code(then, plan):
+            return None, f"The settings or the code have changed since version {last.number}."
+        if last.date == plan.date and then.base_model is None:
+            return None, then.base_reason
+        if last.date < plan.date and last.number != state.newest_base(plan.date - dt.timedelta(days=1)):
+            return None, f"Version {last.number} was rejected or withdrawn."
+        # A rerun keeps its base, and so finds its outputs whatever has been backfilled since.
+        number = then.base_model if last.date == plan.date else last.number
+        config = config.model_copy(update={"train": config.train.model_copy(update={"base_model": number})})
+    return base_model_for(state, config, plan.date, plan.partitions)
 
 
 def train_key(run: Run) -> str:

@@ -1,6 +1,7 @@
 """The network of `auto`: a few small networks side by side, on learned codes of the numbers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ _MOST_CODE_SIZE, _SIZE_OF_ALL_CODES = 4, 256
 # The steps of a code start at zero, and learn more slowly than the rest, since each fits only a few rows.
 _STEP_SCALE = 0.3
 _SPARSITY = 0.01
+# A batch of matrix products is quicker to trace, and single products are quicker on the batches of a large table.
+_MOST_MEMBERS_IN_TURN = 2
 
 
 def defaults(config: Pipeline) -> Defaults:
-    return tabular.defaults(config).model_copy(update={"learning_rate": 6e-3, "min_batch_size": 64})
+    return tabular.defaults(config).model_copy(update={"learning_rate": 6e-3, "min_batch_size": 64, "min_epochs": 2})
 
 
 def head(design: Design) -> Head:
@@ -106,7 +109,7 @@ class NumberCodes(keras.layers.Layer):
 
 
 class Members(keras.layers.Layer):
-    """Dense networks with weights of their own, run as one batch of matrix products."""
+    """Dense networks with weights of their own."""
 
     def __init__(self, count: int, width: int, widths: list[int], dropout: float, **options: Any) -> None:
         super().__init__(**options)
@@ -119,12 +122,23 @@ class Members(keras.layers.Layer):
         self.built = True
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        hidden = features[None] @ self.kernels[0] + self.biases[0]
-        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
-            count, width, _ = kernel.shape
+        count = self.kernels[0].shape[0]
+        if count > _MOST_MEMBERS_IN_TURN:
+            return tf.transpose(self._through_layers(features[None], self.kernels, self.biases, training), (1, 0, 2))
+        kernels, biases = ([tf.unstack(each) for each in weights] for weights in (self.kernels, self.biases))
+        members = zip(zip(*kernels, strict=True), zip(*biases, strict=True), strict=True)
+        return tf.stack([self._through_layers(features, *each, training) for each in members], axis=1)
+
+    def _through_layers(
+        self, features: tf.Tensor, kernels: Sequence[Any], biases: Sequence[Any], training: bool
+    ) -> tf.Tensor:
+        """Of one member, or of all with a leading dimension for them."""
+        hidden = features @ kernels[0] + biases[0]
+        for kernel, bias in zip(kernels[1:], biases[1:], strict=True):
+            *members, width, _ = kernel.shape
             kept = self.dropout(tf.reshape(tf.nn.relu(hidden), (-1, width)), training=training)
-            hidden = tf.reshape(kept, (count, -1, width)) @ kernel + bias
-        return tf.transpose(hidden, (1, 0, 2))
+            hidden = tf.reshape(kept, (*members, -1, width)) @ kernel + bias
+        return hidden
 
     def compute_output_spec(self, features: Any, training: bool = False) -> Any:
         count, _, units = self.kernels[-1].shape
