@@ -21,7 +21,7 @@ from mlcore.evaluation.scoring import Scorable, score
 from mlcore.evaluation.wording import against, figure
 from mlcore.tasks.scored import Scored
 
-_SAMPLE_ROWS = 20_000
+_TRAINING_ROWS, _TEST_ROWS = 5000, 20_000
 _MOST_PROBABILITY_CHANGE = 0.2
 # Two sound models whose errors are independent lie 1.4 times their error apart.
 _MOST_ERRORS_APART = 2
@@ -31,7 +31,8 @@ def refit_fault(
     refitted: Scorable, held_out: Scorable, training: Iterable[pa.Table], test: Iterable[pa.Table], weight: str | None
 ) -> str | None:
     """Why the refitted model may not be served, if so. Both models score a random sample of each whole split."""
-    trained_on, unseen = (Sample.of(each, _SAMPLE_ROWS).table.combine_chunks() for each in (training, test))
+    samples = Sample.of(training, _TRAINING_ROWS), Sample.of(test, _TEST_ROWS)
+    trained_on, unseen = (each.table.combine_chunks() for each in samples)
     on_training, on_test = (
         [score(each, [rows], weight) for each in (refitted, held_out)] for rows in (trained_on, unseen)
     )

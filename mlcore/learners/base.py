@@ -88,7 +88,7 @@ class Init:
             ends = itertools.accumulate(file.rows for file in train.files)
             known = [end <= self.model.train.rows for end in ends]
         else:
-            known = [covers(self.model.record.trained_rows, file.days) for file in train.files]
+            known = [covers([self.model.train.spec.trained_rows], file.days) for file in train.files]
         pairs = list(zip(train.files, known, strict=True))
         return [file for file, is_old in pairs if is_old], [file for file, is_old in pairs if not is_old]
 

@@ -1,12 +1,13 @@
 """On a large table the default model builds on last night's, while nothing calls for a fresh start."""
 
 import datetime as dt
+from dataclasses import replace
 
 import pytest
 
 import mlcore
 from mlcore.config import load_config
-from mlcore.learners.from_run import warm_start_of
+from mlcore.learners.from_run import dataset_of, warm_start_of
 from mlcore.pipeline.stages import train
 from mlcore.pipeline.stages.plan import plan
 from mlcore.records.training import Trained
@@ -27,6 +28,10 @@ def test_the_next_night_continues_the_held_out_model_and_a_rerun_finds_its_outpu
     assert run.result().base_model == first
     # Last night's refit has seen LAST_DAY, which is tonight's eval day.
     assert [each.days for each in run.output("train", Trained).value.trained_rows] == [[(days_ago(4), days_ago(1))]]
+    # A blend's trees have a record of their own, which lists no rows.
+    init = warm_start_of(run)[0]
+    of_trees = replace(init, model=replace(init.model, record=init.model.record.members["trees"]))
+    assert [file.days[0] for file in of_trees.divided(dataset_of(run, "train"))[1]] == [days_ago(1)]
     assert run.result().metrics["auc"] > 0.95
     assert run_to(file, "train", date=NEXT_DAY).stage("train").cached
 
