@@ -1,4 +1,4 @@
-"""How good the network is on public data: `python -m benchmarks.quality [TASK...]`."""
+"""How good the network is on public data, and what a wide table costs: `python -m benchmarks.quality [TASK...]`."""
 
 import argparse
 import datetime as dt
@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 import mlcore
-from benchmarks import workload
+from benchmarks import measuring, workload
 from mlcore.records.evaluation import Evaluation
 from mlcore.runs.run import latest_run
 
@@ -99,7 +101,21 @@ def pairs(data: Path, folder: Path) -> None:
     run(folder, task="binary", label="same", features={"first": "text", "second": "text"}, data=files)
 
 
-TASKS = {each.__name__: each for each in (flights, few_flights, warm_start, molecules, banking, student, pairs)}
+def wide(_: Path, folder: Path) -> None:
+    """The default model's peak memory on 300,000 generated rows of 100 numbers, in one file."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300_000, 100)).round(3)
+    odds = x[:, :20] @ random.normal(0, 0.3, 20) + x[:, 20] * x[:, 21] + (x[:, 22] > 1)
+    rows = pd.DataFrame(x).add_prefix("x")
+    settings = {"name": "wide", "task": "binary", "label": "y", "features": dict.fromkeys(rows, "number")}
+    (folder / "pipeline.yaml").write_text(json.dumps(settings | {"data": {"path": "rows.csv"}}))
+    rows["y"] = (random.logistic(size=len(x)) < odds).astype(int)
+    csv.write_csv(pa.Table.from_pandas(rows), folder / "rows.csv")
+    measured = measuring.mlcore("run", folder / "pipeline.yaml")
+    print(f"    {measured.seconds:.0f} s, {measured.peak_gb:.2f} GB, AUC {measured.result['metrics']['auc']:.4f}")
+
+
+TASKS = {each.__name__: each for each in (flights, few_flights, warm_start, molecules, banking, student, pairs, wide)}
 
 
 def main() -> None:

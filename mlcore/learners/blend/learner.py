@@ -7,6 +7,7 @@ others. So a checkpoint is a whole model, which can be scored, selected and expo
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from mlcore.learners.base import Fitted, Init, Learner, Work
@@ -73,9 +74,7 @@ class BlendLearner(Learner):
             cluster.chief_first(lambda: commit_blend(blender, finished, train, work))
             done = {"stop_reason": f"All members were fitted: {', '.join(finished)}."}
         if masks:
-            done["stop_reason"] += (
-                " It ignores the features that are constant within a day: they mislead on other days."
-            )
+            done["stop_reason"] += _hidden_note(train)
         return self.fitted(whole, planned, work, **done)
 
     def restore(self, model: Fitted) -> "TensorPredictor":
@@ -115,6 +114,15 @@ class BlendLearner(Learner):
 
         fitted = self.setup.cluster.chief_first(side_by_side)
         return {name: fitted.get(name) or fit(name) for name in names}
+
+
+def _hidden_note(train: "Dataset") -> str:
+    names = set()
+    for spec in (each for each in train.spec.tensors if each.name in train.masks):
+        mask = train.masks[spec.name]
+        names |= {*compress(spec.features, mask)} if mask.shape == (len(spec.features),) else set()
+    hidden = ", ".join(sorted(names)) or "some inputs"
+    return f" The model ignores {hidden}: constant within a day, and misleading on other days."
 
 
 def _member_of(name: str, members: Members, blend: Fitted) -> Fitted:

@@ -21,8 +21,8 @@ _MOST_CELLS = 40_000_000
 _BINS_OF_ALL_COLUMNS = 16_384
 _FEWEST_ROUNDS = 60
 _FEWEST_LEAVES = 6
-# Serving pays for each part of a tree. The parts of one tree grow with the root of the rows, from one for so many.
-_MOST_PARTS, _MOST_PARTS_OF_A_TREE, _ROWS_FOR_ONE_PART = 1600, 8, 3000
+# A tree's parts grow with the root of the rows. Serving joins a mask for each part and column.
+_ROWS_FOR_ONE_PART, _MOST_PARTS, _MOST_MASKS_OF_A_TREE = 3000, 1600, 128
 # Early stopping waits for as many rounds as have rates that add up to this.
 _PATIENCE = 2.5
 # Cells that one booster may visit, at a few nanoseconds each, and how many more for each row of the training split.
@@ -81,7 +81,8 @@ class Size:
 
     def shapes(self, recipe: Recipe) -> list[Shape]:
         """Those worth trying, with their most rounds. Small trees win where labels are noisy and rows are few."""
-        parts = min(round(math.sqrt(self.rows / self._units / _ROWS_FOR_ONE_PART)), _MOST_PARTS_OF_A_TREE)
+        wanted = round(math.sqrt(self.rows / self._units / _ROWS_FOR_ONE_PART))
+        parts = min(wanted, _MOST_MASKS_OF_A_TREE // max(self.columns.count, 16))
         sizes = [PART_LEAVES * max(parts, 1)] + [_FEWEST_LEAVES] * (not self._is_large)
         return [Shape(leaves, self._rounds(recipe, leaves)) for leaves in sizes]
 
