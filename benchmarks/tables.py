@@ -98,7 +98,7 @@ def mlcore_error(table: Table, seed: int, overrides: list[str]) -> tuple[float, 
     splits = table.splits(seed)
     categories = _categories(table, splits["train"])
     features = {name: "category" if name in categories else "number" for name in splits["train"] if name != table.label}
-    classes = sorted(splits["train"][table.label].unique())
+    classes = sorted(splits["train"][table.label].astype(str).unique())
     settings = {
         "name": "tables",
         "task": table.task,

@@ -117,7 +117,7 @@ class BlendLearner(Learner):
 
 
 def _hidden_note(train: "Dataset") -> str:
-    names = set()
+    names = set[str]()
     for spec in (each for each in train.spec.tensors if each.name in train.masks):
         mask = train.masks[spec.name]
         names |= {*compress(spec.features, mask)} if mask.shape == (len(spec.features),) else set()
