@@ -6,6 +6,7 @@ keeps the scores. The other two are in `summing.py`. Each pass measures every pi
 
 import functools
 import pickle
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -26,7 +27,7 @@ from mlcore.evaluation.seen_rows import SeenBy
 from mlcore.evaluation.slices import ValueCounts
 from mlcore.evaluation.summing import Judged, ScoredSplit, Survey
 from mlcore.records.evaluation import Evaluation
-from mlcore.storage import Location
+from mlcore.storage import Location, locate
 from mlcore.tasks.scored import UserMetric
 
 Scores = tuple[Evidence, Sequence[dict[SeenBy, np.ndarray]]]
@@ -45,7 +46,10 @@ class Request:
 
 
 def judge_here(request: Request) -> Judged:
-    return _in_turn(_Scoring(request, {}), 3, len(request.pieces))
+    """The scores wait on disk, except with the user's metrics, which cannot be pickled and need all rows at once."""
+    with tempfile.TemporaryDirectory(prefix="mlcore-") as folder:
+        store: _Store = {} if request.extra else _StoredScores(locate(folder))
+        return _in_turn(_Scoring(request, store), 3, len(request.pieces))
 
 
 def judge_on_beam(request: Request, folder: Location) -> Judged:

@@ -18,6 +18,7 @@ from mlcore.storage import Location
 from mlcore.tasks import task_of
 
 Arrays = dict[str, np.ndarray]
+_MOST_SCORED_ROWS = 4_000_000
 
 
 class RawRows(Protocol):
@@ -63,6 +64,11 @@ class Dataset:
 
     def with_files(self, files: Sequence[ExampleFile]) -> Self:
         return replace(self, files=files)
+
+    def thinned(self) -> Self:
+        """With evenly spaced files, if there are too many rows to hold a model's outputs for all."""
+        count = math.ceil(len(self.files) * _MOST_SCORED_ROWS / max(self.rows, _MOST_SCORED_ROWS))
+        return self.with_files([self.files[round(index)] for index in np.linspace(0, len(self.files) - 1, count)])
 
     def hiding(self, masks: Arrays) -> Self:
         return replace(self, masks=masks)

@@ -40,7 +40,7 @@ def refitted_spec(model: Fitted, held_out: Fitted, spec: ModelSpec, valid: Datas
     threshold = spec.threshold
     if valid and was_fitted(threshold, model.learner.setup.config.threshold):
         # The two may have different transform graphs, so each lists the eval rows as its own graph made them.
-        own = model.train.with_files(model.train.spec.files["eval"])
+        own = model.train.with_files(model.train.spec.files["eval"]).thinned()
         threshold = carried_over(threshold, _scored(held_out, valid).outputs[:, 1], _scored(model, own).outputs[:, 1])
     return _spec(model, threshold, spec.label.band_factors)
 

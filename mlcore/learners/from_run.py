@@ -68,7 +68,7 @@ def dataset_of(
 def valid_of(run: Run) -> "Dataset | None":
     """None where the eval split is switched off."""
     valid = dataset_of(run, "eval")
-    return valid if valid.spec.rule.has_eval else None
+    return valid.thinned() if valid.spec.rule.has_eval else None
 
 
 def model_of(run: Run, trained: Output[Trained], checkpoint: Checkpoint, train: "Dataset | None" = None) -> Fitted:

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,11 @@ from mlcore.data.columns.declared import DAY, columns_of
 from mlcore.data.ingest.pieces import read_shards
 from mlcore.data.ingest.split_rules import on_days
 from mlcore.data.ingest.splits import Splits
-from mlcore.records.data import WildLabels, Windowing
+from mlcore.records.data import ParsedPartition, Shard, WildLabels, Windowing
 from mlcore.tasks import task_class
 
+_BLOCK_ROWS = 5_000_000
+"""A larger window is screened in blocks of about this size, on Beam."""
 _FEWEST_USUAL = 20
 _GAP, _ALWAYS_FEW, _MOST_SHARE = 10, 3, 0.005
 _WIDE_GAP, _MOST_SHARE_BEYOND_WIDE_GAP = 1000, 0.05
@@ -33,17 +36,40 @@ def screened(splits: Splits) -> Splits:
     config = splits.config
     if not task_class(config.task).estimates_values or config.split.keep_wild_labels:
         return splits
+    blocks = math.ceil(sum(each.rows for each in splits.partitions) / _BLOCK_ROWS)
+    if blocks > 1:
+        from mlcore.data.beam import run_each
+
+        exchange = splits.home / "outputs/transform"
+        found = run_each(partial(_wild_in_block, splits, blocks), range(blocks), config.beam.args, exchange)
+    else:
+        found = [_wild_in_block(splits, 1, 0)]
+    wild = [_joined(each) for parts in zip(*found, strict=True) if (each := list(filter(None, parts)))]
+    return replace(splits, rule=splits.rule.model_copy(update={"wild_labels": wild}))
+
+
+def _wild_in_block(splits: Splits, blocks: int, block: int) -> list[WildLabels | None]:
+    """For each numeric label. The blocks take the shards in turn, so that each spans the window."""
+    config, shards = splits.config, [(each, shard) for each in splits.partitions for shard in each.shards]
     single = [each for each in columns_of(config) if not each.shape]
     # A label that user code derives is not known yet, so the numbers that it is made from stand for it.
     sources = config.label_inputs if config.label_inputs is not None else config.label
     labels = [each.name for each in single if each.name in sources and each.type == "number"]
     others = [each.name for each in single if each.name not in labels and each.type in ("number", "category")]
+    read = partial(_column, splits, shards[block::blocks])
+    features = partial(map, read, (*others, DAY))
+    return [find_wild(name, read(name).to_numpy(zero_copy_only=False), features) for name in labels]
 
-    def features() -> Iterator[pa.Array]:
-        return (_column(splits, name) for name in (*others, DAY))
 
-    found = (find_wild(name, _column(splits, name).to_numpy(zero_copy_only=False), features) for name in labels)
-    return replace(splits, rule=splits.rule.model_copy(update={"wild_labels": list(filter(None, found))}))
+def _joined(parts: list[WildLabels]) -> WildLabels:
+    return WildLabels(
+        column=parts[0].column,
+        below=max((each.below for each in parts if each.below is not None), default=None),
+        above=min((each.above for each in parts if each.above is not None), default=None),
+        count=sum(each.count for each in parts),
+        farthest=max((each.farthest for each in parts), key=abs),
+        usual=(min(each.usual[0] for each in parts), max(each.usual[1] for each in parts)),
+    )
 
 
 def wild_in_history(table: pa.Table, windowing: Windowing) -> list[WildLabels]:
@@ -116,13 +142,12 @@ def _are_explained(far: np.ndarray, features: Callable[[], Iterable[pa.Array]]) 
     return False
 
 
-def _column(splits: Splits, name: str) -> pa.Array:
-    """Of all rows in the window."""
+def _column(splits: Splits, shards: list[tuple[ParsedPartition, Shard]], name: str) -> pa.Array:
+    """Of their rows in the window."""
     rule, chunks = splits.rule, []
-    for partition in splits.partitions:
-        for shard in partition.shards:
-            table = read_shards([splits.home / shard.path], list({name, DAY}))
-            if partition.role == "data" and rule.first_day and rule.last_day:
-                table = table.filter(pa.array(on_days(table, [(rule.first_day, rule.last_day)])))
-            chunks += table[name].chunks
+    for partition, shard in shards:
+        table = read_shards([splits.home / shard.path], list({name, DAY}))
+        if partition.role == "data" and rule.first_day and rule.last_day:
+            table = table.filter(pa.array(on_days(table, [(rule.first_day, rule.last_day)])))
+        chunks += table[name].chunks
     return pa.concat_arrays(chunks) if chunks else pa.array([], pa.float64())

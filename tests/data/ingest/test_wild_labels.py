@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from mlcore.data.columns.declared import NAIVE, TARGET
+from mlcore.data.ingest import wild_labels
 from mlcore.data.ingest.pieces import flat_values
 from mlcore.data.ingest.wild_labels import find_wild
 from mlcore.data.run_splits import splits_of
@@ -75,7 +76,7 @@ def shops(day):
         ),
     ],
 )
-def test_no_split_holds_a_wild_label_unless_they_are_kept(tmp_path, settings, columns):
+def test_no_split_holds_a_wild_label_unless_they_are_kept(tmp_path, monkeypatch, settings, columns):
     file = write_project(tmp_path, shops, 14, label="units", features={"day": "timestamp"}, **settings)
 
     def lowest(*overrides):
@@ -87,6 +88,8 @@ def test_no_split_holds_a_wild_label_unless_they_are_kept(tmp_path, settings, co
     least, counts = lowest()
     assert least > 0 and counts == [2]
     assert lowest("split.keep_wild_labels=true") == (-9_999_999, [])
+    monkeypatch.setattr(wild_labels, "_BLOCK_ROWS", 70)
+    assert lowest() == (least, [2])
 
 
 @pytest.mark.parametrize(("last", "repeated"), [(9_999_999, 58), (123_456_789, 58), (900, 900)])
