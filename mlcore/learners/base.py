@@ -125,6 +125,10 @@ class Learner(ABC):
     def restore(self, model: Fitted) -> "TensorPredictor":
         """From the model's arrays."""
 
+    def needs_all_workers(self, train: "Dataset") -> bool:
+        """Whether every worker has to call `fit`. Otherwise a blend leaves this member to the chief."""
+        return self.trains_in_steps
+
     def planned(self, train: "Dataset", init: Init | None) -> Trained:
         """The training's record before its first step: enough to `restore` a checkpoint while the training goes on."""
         return Trained(metric=self.criterion(train.label).metric, settings={"type": self.setup.model_type})

@@ -108,7 +108,7 @@ class BlendLearner(Learner):
             return members[name].fit(train, valid, _init_of(name, members, init), Work(folder))
 
         def side_by_side() -> dict[str, Fitted]:
-            at_once = [name for name in names if not members[name].trains_in_steps]
+            at_once = [name for name in names if not members[name].needs_all_workers(train)]
             with ThreadPoolExecutor() as pool:
                 return dict(zip(at_once, pool.map(fit, at_once), strict=True))
 

@@ -16,6 +16,10 @@ from mlcore.runs.usercode import UserCode
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+LOST_WORKER = (
+    "Another training worker has died or cannot be reached. Look at its log, and run again to resume from the last "
+    "checkpoint."
+)
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,12 @@ class Cluster:
 
     def any(self, flag: bool) -> bool:
         """Whether any worker says so. Workers that decided apart could wait for each other forever."""
-        if self.workers == 1:
-            return flag
-        votes = self.strategy.run(tf.identity, (tf.constant(float(flag)),))
-        return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
+        return flag if self.workers == 1 else any(self.gathered(flag))
+
+    def gathered(self, number: int) -> list[int]:
+        """Each worker's small number."""
+        own = self.strategy.run(tf.identity, (tf.one_hot(self.worker, self.workers, float(number), 0.0),))
+        return [round(each / self.devices) for each in self.strategy.reduce("SUM", own, axis=None).numpy()]
 
     def chief_first(self, work: Callable[[], T]) -> T:
         """For work that stores its result: the other workers wait for the chief, and then find it done."""
@@ -58,10 +64,7 @@ def peers_watched() -> Iterator[None]:
         if place()[1] == 1 or not (is_loss or "Collective ops is aborted" in error.message):
             raise
         log.debug("%s", error.message)
-        raise MlcoreError(
-            "Another training worker has died or cannot be reached. Look at its log, and run again to resume from the "
-            "last checkpoint."
-        ) from error
+        raise MlcoreError(LOST_WORKER) from error
 
 
 def cluster_of(config: Pipeline, code: Mapping[str, UserCode]) -> Cluster:
@@ -112,6 +115,12 @@ def _prepare_devices() -> None:
 @functools.cache
 def _joined() -> tf.distribute.Strategy:
     return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def hosts() -> list[str]:
+    """Of the workers, in the order of their numbers."""
+    cluster = json.loads(os.environ["TF_CONFIG"])["cluster"]
+    return [address.rpartition(":")[0] for job in ("chief", "worker") for address in cluster.get(job, [])]
 
 
 def place() -> tuple[int, int]:

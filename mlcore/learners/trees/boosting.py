@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import joblib
@@ -69,15 +69,17 @@ class Size:
     rows: int
     columns: Columns
     label: LabelSpec
+    workers: int = 1
+    """Each holds a share of the sample."""
 
     @classmethod
-    def of(cls, train: Dataset) -> "Size":
-        return cls(train.rows, Columns(train.spec.tensors), train.label)
+    def of(cls, train: Dataset, workers: int = 1) -> "Size":
+        return cls(train.rows, Columns(train.spec.tensors), train.label, workers)
 
     @property
     def sampled_rows(self) -> int:
         # LightGBM also keeps a score and two derivatives for each output.
-        return min(self.rows, _MOST_CELLS // (self.columns.count + 4 * self._units))
+        return min(self.rows, self.workers * _MOST_CELLS // (self.columns.count + 4 * self._units))
 
     def shapes(self, recipe: Recipe) -> list[Shape]:
         """Those worth trying, with their most rounds. Small trees win where labels are noisy and rows are few."""
@@ -90,16 +92,19 @@ class Size:
         """LightGBM's. Fewer rounds make up for it with a higher rate."""
         rate = recipe.rate * math.sqrt(recipe.rounds / self._rounds(recipe, leaves))
         options = {**_SHARED, **recipe.options, "num_leaves": leaves, "learning_rate": rate, "max_bin": self._bins}
+        if self.workers > 1:
+            options |= {"tree_learner": "data", "num_machines": self.workers}
         if self._is_large:
-            # The boosters run side by side and share the cores.
-            return options | _ON_A_LARGE_TABLE | {"num_threads": math.ceil(joblib.cpu_count() / len(RECIPES))}
+            # On one machine, the boosters run side by side and share the cores.
+            threads = math.ceil(joblib.cpu_count() / (len(RECIPES) if self.workers == 1 else 1))
+            return options | _ON_A_LARGE_TABLE | {"num_threads": threads}
         # A bag of very few rows could be empty.
         return options | {"num_threads": 1} | ({"bagging_freq": 0} if self.rows < 10 else {})
 
     def _rounds(self, recipe: Recipe, leaves: int) -> int:
         """Each round adds a tree for each output, and both training and serving pay for every tree."""
         # A row's derivatives and its score cost about as much as six columns.
-        rows = self.sampled_rows * (self.columns.count + 6)
+        rows = replace(self, workers=1).sampled_rows * (self.columns.count + 6)
         histograms = leaves * self.columns.count * min(self._bins, self.rows)
         affordable = (_WORK + _WORK_FOR_A_ROW * self.rows) / self._units / (rows + histograms)
         servable = min(recipe.rounds, _MOST_PARTS / math.ceil(leaves / PART_LEAVES)) / self._units**0.75

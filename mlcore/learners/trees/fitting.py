@@ -13,7 +13,7 @@ from mlcore.learners.trees.boosting import RECIPES, Boosting, Shape, Size
 from mlcore.learners.trees.compiled import CompiledForest
 from mlcore.learners.trees.days import FOLDED_ROWS, folds_by_day
 from mlcore.learners.trees.forest import Forest
-from mlcore.learners.trees.sample import Sample, shared_sample
+from mlcore.learners.trees.sample import Place, Sample, shared_sample
 from mlcore.libraries import tf
 from mlcore.records.training import Transformed
 
@@ -27,17 +27,22 @@ _FEWEST_EVAL_ROWS = 500
 _FEWEST_CONTINUED_ROWS, _LEAST_KNOWN_SHARE = 200_000, 0.7
 
 
-def boosted(name: str, settings: Train, train: Dataset, valid: Dataset | None, init: Init | None) -> tuple[Arrays, int]:
-    """The forest with the shapes that were found for its boosters, and its number of trees."""
-    size = Size.of(train)
+def boosted(
+    name: str, settings: Train, train: Dataset, valid: Dataset | None, init: Init | None, place: Place = (0, 1)
+) -> tuple[Arrays, int]:
+    """The forest with the shapes that were found for its boosters, and its number of trees.
+
+    Workers divide only the training rows. Each judges by the same held-out ones, so all stop at the same round.
+    """
+    size, alone = Size.of(train, place[1]), Size.of(train)
     boosting, rows = Boosting(RECIPES[name], size, settings.seed), size.sampled_rows
     earlier = init.model.arrays if init and (init.is_refit or init.shares_graph(train)) else {}
     shapes = [Shape(*map(int, each)) for each in earlier.get("shapes", [])]
-    if init and shapes and (continued := _continued(boosting, train, init, shapes)):
+    if init and shapes and (continued := _continued(boosting, train, init, shapes, place)):
         log.info("train: %s go on from the earlier ones", name)
         return earlier | vars(continued), len(continued.units)
 
-    sample, valid = shared_sample(train, rows, settings.seed), valid if settings.early_stopping else None
+    sample, valid = shared_sample(train, rows, settings.seed, place), valid if settings.early_stopping else None
     log.info("train: fitting %s on %s of %s rows", name, f"{len(sample.matrix):,}", f"{size.rows:,}")
     candidates, boosters, forest = size.shapes(boosting.recipe), sample.targets.shape[1], None
     if init and init.is_refit and shapes:
@@ -52,15 +57,15 @@ def boosted(name: str, settings: Train, train: Dataset, valid: Dataset | None, i
     elif (
         valid.rows < _FEWEST_EVAL_ROWS and rows <= FOLDED_ROWS and (folds := folds_by_day(train, valid, settings.seed))
     ):
-        shapes = [shape for _, shape in boosting.cross_validate(folds, candidates)]
+        shapes = [shape for _, shape in replace(boosting, size=alone).cross_validate(folds, candidates)]
     else:
-        forest, shapes = boosting.search(sample, shared_sample(valid, max(rows / 10, 10_000), settings.seed))
+        forest, shapes = boosting.search(sample, shared_sample(valid, max(alone.sampled_rows / 10, 1e4), settings.seed))
     forest = forest or boosting.fit(sample, shapes)
     found = {"shapes": shapes, "mean": train.label.mean, "scale": train.label.scale}
     return vars(forest) | {key: np.array(each) for key, each in found.items()}, len(forest.units)
 
 
-def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shape]) -> Forest | None:
+def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shape], place: Place) -> Forest | None:
     """The earlier forest, with a few more rounds on the new rows and as many old ones. None if it should not go on."""
     if train.rows < _FEWEST_CONTINUED_ROWS or not init.shares_graph(train):
         return None
@@ -70,7 +75,7 @@ def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shap
         return None
     if not (rows := min(new.rows, boosting.size.sampled_rows / 2)):
         return forest
-    sample = Sample.joined([shared_sample(each, rows, boosting.seed) for each in (old, new)])
+    sample = Sample.joined([shared_sample(each, rows, boosting.seed, place) for each in (old, new)])
     scores = tf.function(CompiledForest(forest).__call__, autograph=False)(sample.matrix).numpy()
     added = [each._replace(rounds=math.ceil(each.rounds * new.rows / old.rows)) for each in shapes]
     # At the full rate, the added trees would fit the noise of their few rows.

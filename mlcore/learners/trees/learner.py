@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Each class or label needs trees of its own.
 _MOST_OUTPUTS_FOR_TWO_MEMBERS = 30
+_FEWEST_ROWS_OF_A_WORKER = 2000
 _READ_BY_TREES = {"type", "loss", "student", "seed", "early_stopping", "eval_batch_size", "hyperparameters", "refit"}
 
 
@@ -41,7 +42,19 @@ class BoosterLearner(Learner):
     def fit(self, train: "Dataset", valid: "Dataset | None", init: Init | None, work: Work) -> Fitted:
         from mlcore.learners.trees.fitting import boosted
 
-        return self.fitted_at_once(train, work, lambda: boosted(self._name, self.setup.tuned.train, train, valid, init))
+        learn = partial(boosted, self._name, self.setup.tuned.train, train, valid, init)
+        if not self.needs_all_workers(train):
+            return self.fitted_at_once(train, work, learn)
+        from mlcore.learners.checkpoints import Checkpoints
+        from mlcore.learners.trees.data_parallel import joined
+
+        cluster = self.setup.cluster
+        if cluster.any(cluster.is_chief and not Checkpoints(work.checkpoints).resumable(repair=True)):
+            learned = joined(cluster, partial(learn, (cluster.worker, cluster.workers)))
+        return cluster.chief_first(lambda: self.fitted_at_once(train, work, lambda: learned))
+
+    def needs_all_workers(self, train: "Dataset") -> bool:
+        return 1 < self.setup.cluster.workers <= train.rows / _FEWEST_ROWS_OF_A_WORKER
 
     def restore(self, model: Fitted) -> "TensorPredictor":
         from mlcore.learners.trees.fitting import stored_forest

@@ -33,37 +33,40 @@ class Sample:
         return cls(*(None if each[0] is None else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
 
 
+Place = tuple[int, int]
+"""A worker's number, and the count of those among which a sample is divided."""
 _BATCH_ROWS = 65_536
 # LightGBM refuses a very long list, so a larger group is divided. Its rows are in random order.
 _LONGEST_LIST = 2000
-_in_use: weakref.WeakValueDictionary[tuple[Dataset, float, int], Sample] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[tuple[Dataset, float, int, Place], Sample] = weakref.WeakValueDictionary()
 _drawing = threading.Lock()
 
 
-def shared_sample(data: Dataset, rows: float, seed: int) -> Sample:
+def shared_sample(data: Dataset, rows: float, seed: int, place: Place = (0, 1)) -> Sample:
     """About so many rows at most. Boosters that run side by side hold one copy, which goes when they end."""
     with _drawing:
-        if (sample := _in_use.get((data, rows, seed))) is None:
-            sample = sample_of(
-                data.batches(_BATCH_ROWS), Columns(data.spec.tensors), data.label, rows / data.rows, seed
-            )
-            _in_use[data, rows, seed] = sample
+        if (sample := _in_use.get(key := (data, rows, seed, place))) is None:
+            batches, columns = data.batches(_BATCH_ROWS), Columns(data.spec.tensors)
+            sample = _in_use[key] = sample_of(batches, columns, data.label, rows / data.rows, seed, place)
         return sample
 
 
-def sample_of(batches: Iterable[Arrays], columns: Columns, label: LabelSpec, share: float, seed: int) -> Sample:
+def sample_of(
+    batches: Iterable[Arrays], columns: Columns, label: LabelSpec, share: float, seed: int, place: Place = (0, 1)
+) -> Sample:
     """About `share` of the rows at most."""
     random, task, parts = np.random.default_rng(seed), task_of(label), []
-    sizes = []
-    for batch in batches:
+    sizes, (worker, workers) = [], place
+    for number, batch in enumerate(batches):
         chances = _chances(batch[TARGET], label, share)
-        draws = random.random(len(chances))
+        # The first row of each row's list. The workers take the lists in turn.
+        firsts = positions = np.arange(len(chances))
         if (groups := task.groups(batch[TARGET])) is not None:
-            positions = np.arange(len(groups))
             firsts = positions - (positions - np.searchsorted(groups, groups)) % _LONGEST_LIST
-            draws = draws[firsts]
-            sizes.append(np.unique(firsts[draws < chances], return_counts=True)[1])
-        kept = draws < chances
+        turns = number + np.cumsum(firsts == positions)
+        kept = (random.random(len(chances))[firsts] < chances) & (turns % workers == worker)
+        if groups is not None:
+            sizes.append(np.unique(firsts[kept], return_counts=True)[1])
         rows = {name: values[kept] for name, values in batch.items()}
         parts.append((columns(rows).numpy(), task.tree_targets(rows[TARGET]), rows[WEIGHT] / chances[kept]))
     matrix, targets, weights = map(np.concatenate, zip(*parts, strict=True))

@@ -35,3 +35,16 @@ def test_trees_grow_with_the_rows_and_only_a_small_table_also_tries_small_ones()
     leaves = [[each.leaves for each in Size(rows, columns(10), BINARY).shapes(RECIPES["trees"])] for rows in ROWS]
     assert leaves == [[30, 6], [90, 6], [240], [240]]
     assert Size(300_000, columns(100), BINARY).shapes(RECIPES["trees"])[0].leaves == 30
+
+
+def test_the_workers_shares_are_equal_and_make_up_the_sample_of_one():
+    batch = {"x": np.arange(1001.0)[:, None], TARGET: np.arange(1001) % 2, WEIGHT: np.ones(1001, np.float32)}
+    whole, *shares = (
+        sample_of([batch, batch], columns(1), BINARY, 0.5, 0, place).matrix[:, 0].tolist()
+        for place in [(0, 1), (0, 2), (1, 2)]
+    )
+    assert sorted(whole) == sorted(shares[0] + shares[1])
+    assert len(shares[0]) == pytest.approx(len(shares[1]), rel=0.15)
+    assert (
+        Size(10**9, columns(10), BINARY, workers=4).sampled_rows > 3.9 * Size(10**9, columns(10), BINARY).sampled_rows
+    )

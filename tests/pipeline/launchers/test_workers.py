@@ -1,12 +1,14 @@
 """Real training on several workers, each test in a network of its own."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mlcore.errors import MlcoreError
@@ -15,6 +17,7 @@ from mlcore.pipeline import launchers
 from mlcore.pipeline.stages.refit import refit_key
 from mlcore.pipeline.stages.runner import run_stage
 from mlcore.pipeline.stages.train import train_key
+from mlcore.records.evaluation import Evaluation
 from mlcore.records.training import Refitted, Trained
 from tests.hosts import descendants, two_hosts, until
 
@@ -133,3 +136,43 @@ def test_two_hosts_refit_a_blend_and_its_student(transformed, pipeline_file):
     refitted = run.workspace.outputs("refit", Refitted).find(refit_key(run))
     assert refitted.value.fault is None
     assert (refitted.files / "model/saved_model.pb").exists()
+
+
+TREES = {"model.type": "trees", "train.early_stopping": True, "train.refit": True, "data.eval_path": None}
+TREE_OPTIONS = [f"--set={name}={json.dumps(value)}" for name, value in TREES.items()]
+
+
+def write_rows(folder, rows):
+    random = np.random.default_rng(0)
+    for split in ("train", "test"):
+        x, kinds = random.normal(size=rows), random.integers(40, size=rows)
+        labels = np.sin(3 * x) + x * np.cos(kinds) > random.logistic(size=rows) / 2
+        pd.DataFrame({"x": x, "kind": kinds, "y": labels.astype(int)}).to_csv(folder / f"{split}.csv", index=False)
+
+
+@pytest.mark.engine
+def test_two_hosts_fit_and_refit_trees_on_half_the_rows_each(transformed, pipeline_file, capfd):
+    write_rows(pipeline_file.parent, 20_000)
+    run, alone = transformed("two", TREES), transformed("one", TREES)
+    for stage in ("train", "refit"):
+        with on_two_hosts(pipeline_file, run, stage, *TREE_OPTIONS) as (_, workers):
+            assert [worker.wait() for worker in workers] == [0, 0]
+        shares = re.findall(r"fitting trees on (\d+) of (\d+) rows", capfd.readouterr().err.replace(",", ""))
+        assert [int(own) / int(rows) for own, rows in shares] == pytest.approx([0.5, 0.5], abs=0.001)
+        run_stage(run, "evaluate")
+    assert run.workspace.outputs("refit", Refitted).find(refit_key(run)).value.fault is None
+    run_stage(alone, "evaluate")
+    found, expected = (each.output("evaluate", Evaluation).value.metrics["auc"] for each in (run, alone))
+    print(f"AUC {found:.4f} on two hosts, {expected:.4f} on one")
+    assert found == pytest.approx(expected, abs=0.002) and found > 0.8
+
+
+@pytest.mark.engine
+def test_a_host_that_loses_its_peer_among_the_trees_ends_with_an_error(transformed, pipeline_file, capfd):
+    write_rows(pipeline_file.parent, 20_000)
+    run = transformed("two", TREES)
+    with on_two_hosts(pipeline_file, run, "train", *TREE_OPTIONS) as (_, workers):
+        until(lambda: "fitting trees" in capfd.readouterr().err or workers[0].poll())
+        workers[1].kill()
+        assert workers[0].wait(3 * LIMIT_SECONDS) == 1
+    assert run.failure().retryable and "Another training worker has died" in run.failure().message
