@@ -96,8 +96,8 @@ def _apply(state: State, entry: LogEntry) -> Iterator[Event]:
         cause = f"Version {live} was rolled back" if entry.withdrawn else "A rollback was undone" * bool(entry.restored)
         yield event(state.live, "went live", cause=cause)
         if pin := state.pin:
-            cause = f"The pin came along from version {live}"
-            yield event(state.live, "pinned", by=pin.by, reason=pin.reason, cause=cause)
+            cause = f"The pin of {pin.by} came along from version {live}"
+            yield event(state.live, "pinned", by=None, reason=pin.reason, cause=cause)
     if state.live and entry.pinned is not None:
         yield event(state.live, "pinned" if entry.pinned else "unpinned")
     yield from (event(number, "removed") for number in entry.removed)

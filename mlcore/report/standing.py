@@ -72,6 +72,12 @@ class Standings:
     def last(self, number: int, *kinds: str) -> Event | None:
         return next((event for event in reversed(self._events[number]) if event.kind in kinds), None)
 
+    @property
+    def pin(self) -> str:
+        """The one that stands, whichever version it was put on."""
+        pin = self.state.pin
+        return f"Pinned by {pin.by} on {moment(pin.time)}. {pin.reason.rstrip('.')}." if pin else ""
+
     def status(self, number: int) -> str:
         status, trial = present_status(self.state, number), self.state.trial
         if trial and trial.version == number:
@@ -84,8 +90,9 @@ class Standings:
     def of_version(self, number: int) -> Standing:
         state, status = self.state, self.status(number)
         is_pinned, wording = state.is_pinned(number), STATUSES[status]
-        events = self.last(number, *wording.events), self.last(number, "pinned") if is_pinned else None
-        now = [described(event) for event in events if event]
+        event = self.last(number, *wording.events)
+        now = [described(event)] if event else []
+        now += [self.pin] if is_pinned else []
         if number in state.removed:
             now.append("Retention has removed its files.")
         elif status == "trial":

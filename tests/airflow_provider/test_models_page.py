@@ -2,6 +2,8 @@ import datetime as dt
 import re
 
 import pytest
+from airflow.providers.standard.operators import hitl
+from airflow.sdk.exceptions import TaskAwaitingInput
 
 from mlcore.errors import DataError, MlcoreError
 from mlcore.monitoring.history import History
@@ -12,9 +14,12 @@ from mlcore.records.monitoring import Alert, Monitored, MonitoredDay, Traffic, T
 from mlcore.serving.score_log import ScoredDay, ScoredDays, ScoreLog
 from mlcore.storage import locate
 from mlcore.storage.workspace import Workspace
+from mlcore_airflow import retraining_dag
+from mlcore_airflow.operators.planning import reference_to
 from mlcore_airflow.ui.catalog import DagRun, Listing
 from mlcore_airflow.ui.chart import chart_of
 from mlcore_airflow.ui.pages import models_page
+from tests.airflow_provider import contexts
 from tests.airflow_provider.on_call import OnCall, header_of, now, text_of
 from tests.airflow_provider.projects import SCRIPT
 from tests.registry.nights import day, version
@@ -169,8 +174,9 @@ def test_a_card_shows_the_pin_that_stands(shop):
     pin(config, reason="Sales week", by="bo")
     rollback(config)
     for shown in (header_of(shop.card(A)), shop.page()):
-        assert re.search(rf"Pinned by bo on .* from version {B}: Sales week\.", shown)
+        assert re.search(r"Pinned by bo on .* UTC\. Sales week\.", shown)
         assert "Lifted since" not in shown
+    assert text_of(shop.card(A)).endswith(f"The pin of bo came along from version {B}: Sales week.")
 
 
 @pytest.mark.parametrize("badge", ["Model rejected", "Run failed"])
@@ -202,6 +208,16 @@ def test_a_refusal_stands_out_until_the_version_is_approved(shop):
     assert not re.search("[Nn]ot served", header_of(refused.report) + text_of(shop.html()))
     history = re.findall(r"UTC ((?:Passed|Refused|Approved|Went)[\w ]*)\.", text_of(shop.card(B)).split("History")[1])
     assert history == ["Passed", "Refused by ana", "Passed", "Approved by bo", "Went live"]
+
+
+def test_the_next_approver_is_told_of_a_refusal(shop, monkeypatch):
+    shop.night(1), shop.night(2, answer=(False, "ana", "Recall *fell*"))
+    asked, run = {}, contexts.DagRun(retraining_dag(shop.config("gate.approval={}")))
+    monkeypatch.setattr(hitl, "upsert_hitl_detail", lambda **request: asked.update(request))
+    run.xcom["plan"] = reference_to(shop.prepare(2))
+    with pytest.raises(TaskAwaitingInput):
+        run.execute("approve")
+    assert re.search(rf"Version {B}\\: Refused by ana on .* Recall \\\*fell", asked["body"])
 
 
 def test_after_an_unpin_the_pages_give_the_next_step_and_not_the_pin(shop):

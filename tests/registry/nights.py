@@ -13,7 +13,7 @@ from mlcore.pipeline.stages import publish as rejudge_stage
 from mlcore.pipeline.stages.plan import plan
 from mlcore.records.data import ParsedPartition, SplitRule, TrainedRows
 from mlcore.records.evaluation import Check, Evaluation
-from mlcore.records.model import LabelSpec, ModelSpec
+from mlcore.records.model import SPEC_FILE, LabelSpec, ModelSpec
 from mlcore.records.run import StageRecord
 from mlcore.records.training import ExampleFile, Exported, Refitted, Trained, Transformed
 from mlcore.records.validation import Validated
@@ -94,6 +94,8 @@ class Nights:
             for name in MODEL_FILES:
                 (files / "model" / name).write_bytes(key.encode())
             spec = ModelSpec(family="network", inputs=[], label=LABEL)
+            if run.config.publish.mlflow:  # Its signature is made of this.
+                spec.write(files / "model" / SPEC_FILE)
             own, others = (next(iter(aliases), f"{key}-held-out"), []) if refits else (identity or key, aliases)
             return Exported(spec=spec, identity=own, aliases=others, trained_rows=[])
 

@@ -28,7 +28,6 @@ from mlcore_airflow.ui.overview import Overview
 
 log = logging.getLogger(__name__)
 UPDATE_TARGETS = "update-targets"
-_RERUN = "DAGs that wait for the model rerun."
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class Action:
     """Takes the person's name and reason."""
     may_try: bool = False
     """Whether it also takes `traffic` or `shadow`."""
+    approves: bool = False
+    """Whether it takes the place of an approval, which not everyone who can trigger a run may give."""
 
 
 def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
@@ -72,7 +73,7 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
         effect = f"The trial of version {trial.version} ends, and version {live} answers every request."
         actions["end-trial"] = Action("End the trial", effect, performing(intervene.rollback, live))
     if fallback:
-        effect = f"Version {live} is withdrawn, and version {fallback} is served. {_RERUN}"
+        effect = f"Version {live} is withdrawn, and version {fallback} is served. DAGs that wait for the model rerun."
         effect += f" The trial of version {trial.version} ends." if trial else ""
         actions["rollback"] = Action("Roll back", effect, performing(intervene.rollback, fallback))
     for undone in state.rollbacks[-1:]:
@@ -88,22 +89,22 @@ def actions_for(listing: Listing, overview: Overview) -> dict[str, Action]:
         actions["pin"] = Action("Pin", effect, performing(intervene.pin))
     for number in state.versions.keys() - state.removed:
         if state.status(number) == "passed":
-            effect, perform = _effect_of_promoting(overview, number), performing(intervene.promote, number)
-            actions[f"promote-{number}"] = Action("Promote", effect, perform, may_try=live is not None)
+            actions[f"promote-{number}"] = _promotion(overview, number, performing(intervene.promote, number))
     return actions
 
 
-def _effect_of_promoting(overview: Overview, number: int) -> str:
+def _promotion(overview: Overview, number: int, perform: Callable[..., None]) -> Action:
     state, answer = overview.state, overview.standings.last(number, "approved", "not approved")
-    needs_approval = overview.config and overview.config.gate.approval and number not in state.was_live
+    is_cleared = number in state.was_live or (answer and answer.kind == "approved")
+    approves = bool(overview.config and overview.config.gate.approval and not is_cleared)
     sentences = [
         f"Version {number} is served{f' in place of version {state.live}, or tried beside it' if state.live else ''}.",
         "It is not judged again.",
-        f"{answer.title}. {answer.explanation}" if answer else "Nobody has approved it." if needs_approval else "",
+        f"{answer.title}. {answer.explanation}" if answer else "Nobody has approved it." if approves else "",
         "The pin goes with the live version." if state.pin else "",
         f"This ends the present trial of version {state.trial.version}." if state.trial else "",
     ]
-    return " ".join(filter(None, sentences))
+    return Action("Promote", " ".join(filter(None, sentences)), perform, state.live is not None, approves)
 
 
 def _effect_of_accepting(stopped: Outcome, paused: bool) -> str:

@@ -41,8 +41,8 @@ class Outcome:
     @property
     def other_failures(self) -> dict[str, str]:
         """Of tasks that do not decide what becomes of the model, such as the morning's scoring."""
-        told = self.dag_run.task if self.dag_run and self.kind in ("failed", "rejected") else None
-        return {task: why for task, why in (self.dag_run.failures if self.dag_run else {}).items() if task != told}
+        told = self.dag_run.reason if self.dag_run and self.kind in ("failed", "rejected") else None
+        return {task: why for task, why in (self.dag_run.failures if self.dag_run else {}).items() if why != told}
 
 
 def outcome_of(run: Run, standings: Standings, listing: Listing) -> Outcome:

@@ -70,11 +70,13 @@ def _listing(dag_id: str, pipeline: str, run_id: str | None = None) -> Listing:
 ListingDep = Annotated[Listing, Depends(_listing)]
 
 
-def _may_trigger(user: BaseUser, dag_id: str) -> bool:
+def _is_allowed(user: BaseUser, dag_id: str, method: Literal["POST", "PUT"], entity: DagAccessEntity) -> bool:
     details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
-    return get_auth_manager().is_authorized_dag(
-        method="POST", access_entity=DagAccessEntity.RUN, details=details, user=user
-    )
+    return get_auth_manager().is_authorized_dag(method=method, access_entity=entity, details=details, user=user)
+
+
+def _may_trigger(user: BaseUser, dag_id: str) -> bool:
+    return _is_allowed(user, dag_id, "POST", DagAccessEntity.RUN)
 
 
 def _overview_to_act_on(listing: ListingDep, user: GetUserDep) -> Overview:
@@ -102,6 +104,8 @@ def pipeline_in_full(listing: ListingDep, user: GetUserDep) -> HTMLResponse:
 def ask_to_confirm(listing: ListingDep, overview: OverviewDep, name: str, user: GetUserDep) -> HTMLResponse:
     if (action := actions_for(listing, overview).get(name)) is None:
         raise HTTPException(409, _CHANGED)
+    if action.approves and not _is_allowed(user, listing.dag_id, "PUT", DagAccessEntity.HITL_DETAIL):
+        raise HTTPException(403, "This version has no approval, so this needs the permission to give one.")
     token = _tokens(listing, user).dumps(action.effect)
     return _html(render("confirm.html", listing=listing, action=action, token=token))
 

@@ -61,7 +61,7 @@ def _found(listing: Listing, overview: Overview) -> Iterator[Trouble]:
         yield Trouble("warn", "Rolled back", described(event))
     if listing.paused:
         yield Trouble("warn", "Paused", "No run starts until the DAG is unpaused.")
-    if state.live and state.pin and (event := standings.last(state.live, "pinned")):
-        yield Trouble("warn", "Pinned", described(event))
+    if state.pin:
+        yield Trouble("warn", "Pinned", standings.pin)
     if state.trial:
         yield Trouble("neutral", "Trial running", f"{state.trial}.")
