@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -28,18 +29,19 @@ class _Files:
     or all, the lanes take them in the same order, and a file is read once for all of a worker's lanes.
     """
 
-    def __init__(self, examples: Dataset, lanes: Sequence[int], seed: int, buffer_rows: int) -> None:
-        self.examples, self._lanes, self._seed, self._buffer_rows = examples, lanes, seed, buffer_rows
+    def __init__(self, examples: Dataset, lanes: Sequence[int], seed: int, shuffle_buffer: int) -> None:
+        self.examples, self._lanes, self.seed = examples, lanes, seed
+        self._buffer_rows = min(shuffle_buffer, _MOST_BUFFER_BYTES // examples.row_bytes)
         self._files = examples.files
         self._starts = [0, *itertools.accumulate(file.rows for file in self._files)]
-        self._together = buffer_rows >= self._starts[-1] * min(1, _FILES_THAT_MIX / len(self._files))
+        self._together = self._buffer_rows >= self._starts[-1] * min(1, _FILES_THAT_MIX / len(self._files))
         self._waiting: dict[tuple[Group, int], pa.Table] = {}
 
     def groups(self, lane: int, number: int) -> list[Group]:
         """The buffers of one pass."""
         groups: list[list[int]] = []
         rows = 0
-        random = np.random.default_rng([self._seed, 0 if self._together else lane, number])
+        random = np.random.default_rng([self.seed, 0 if self._together else lane, number])
         for index in random.permutation(len(self._files)).tolist():
             if not groups or rows + self._files[index].rows > self._buffer_rows:
                 groups.append([])
@@ -94,8 +96,8 @@ class _ListFiles(_Files):
 class _Lane:
     """One lane's rows as an endless stream. Each pass shuffles the files, then the rows within each buffer."""
 
-    def __init__(self, files: _Files, lane: int, seed: int, position: int) -> None:
-        self._files, self._lane, self._seed = files, lane, seed
+    def __init__(self, files: _Files, lane: int, position: int) -> None:
+        self._files, self._lane = files, lane
         self._held: tuple[Group, Arrays] | None = None
         self._buffers = self._shuffled_from(position)
         self._rest: Arrays = {}
@@ -120,7 +122,7 @@ class _Lane:
                     continue
                 if self._held is None or self._held[0] != group:
                     self._held = group, self._files.read(self._lane, group)
-                random = np.random.default_rng([self._seed, self._lane, number, index + 1])
+                random = np.random.default_rng([self._files.seed, self._lane, number, index + 1])
                 order = self._files.order(self._held[1], random)
                 arrays = {
                     name: values.take(order, axis=0)
@@ -136,6 +138,7 @@ class _Lane:
                 skip = 0
 
 
+@dataclass
 class Feed:
     """One worker's share of each training batch.
 
@@ -143,40 +146,36 @@ class Feed:
     padded with rows of no weight, to a size that its devices divide.
     """
 
-    def __init__(
-        self,
-        examples: Dataset,
-        *,
-        batch_size: int,
-        seed: int,
-        shuffle_buffer: int,
-        step: int,
-        worker: int = 0,
-        workers: int = 1,
-        devices: int = 1,
-    ) -> None:
-        rows = examples.rows
+    examples: Dataset
+    batch_size: int
+    seed: int
+    shuffle_buffer: int
+    step: int
+    """The next one."""
+    worker: int = 0
+    workers: int = 1
+    devices: int = 1
+
+    def __post_init__(self) -> None:
+        rows, workers, devices = self.examples.rows, self.workers, self.devices
         self._count = min(LANES, rows)
         if workers > self._count or devices > rows:
             raise DataError(
                 f"{max(workers, devices)} workers cannot share {rows} training rows: there can be "
                 f"{self._count} at most. Use fewer workers, or add data."
             )
-        self._batch_size, self._step, self._mean_weight = batch_size, step, examples.spec.mean_weight
-        self._owned = np.arange(self._count) % workers == worker
-        lanes = range(worker, self._count, workers)
-        files = _Files(examples, lanes, seed, min(shuffle_buffer, _MOST_BUFFER_BYTES // examples.row_bytes))
-        self._lanes = {
-            lane: _Lane(files, lane, seed, len(range(lane, step * batch_size, self._count))) for lane in lanes
-        }
-        most = max(self._owned[(start + np.arange(batch_size)) % self._count].sum() for start in range(self._count))
+        self._owned = np.arange(self._count) % workers == self.worker
+        lanes, taken = range(self.worker, self._count, workers), self.step * self.batch_size
+        files = _Files(self.examples, lanes, self.seed, self.shuffle_buffer)
+        self._lanes = {lane: _Lane(files, lane, len(range(lane, taken, self._count))) for lane in lanes}
+        most = max(self._owned[(row + np.arange(self.batch_size)) % self._count].sum() for row in range(self._count))
         self.share = math.ceil(most / devices) * devices
 
     def take(self, steps: int) -> Arrays:
         """The next batches, as arrays of [steps, share, ...]."""
-        first = self._step * self._batch_size
-        self._step += steps
-        owned = self._owned[(first + np.arange(steps * self._batch_size)) % self._count].reshape(steps, -1)
+        first = self.step * self.batch_size
+        self.step += steps
+        owned = self._owned[(first + np.arange(steps * self.batch_size)) % self._count].reshape(steps, -1)
         places = (np.arange(steps)[:, None] * self.share + owned.cumsum(axis=1) - 1).reshape(-1)
         chunk: Arrays = {}
         for lane, stream in self._lanes.items():
@@ -185,40 +184,29 @@ class Feed:
                 if name not in chunk:
                     chunk[name] = np.zeros((steps * self.share, *values.shape[1:]), values.dtype)
                 chunk[name][own_places] = values
-        chunk[WEIGHT] /= self._mean_weight
+        chunk[WEIGHT] /= self.examples.spec.mean_weight
         return {name: values.reshape(steps, self.share, *values.shape[1:]) for name, values in chunk.items()}
 
 
-class ListFeed:
-    """Like `Feed`, for rows that are ranked. They come list by list, and a worker owns a stretch of each batch.
+class ListFeed(Feed):
+    """For rows that are ranked. They come list by list, and a worker owns a stretch of each batch.
 
     A list that does not fit goes on in the next stretch, so one of any length can be learned.
     """
 
-    def __init__(
-        self,
-        examples: Dataset,
-        *,
-        batch_size: int,
-        seed: int,
-        shuffle_buffer: int,
-        step: int,
-        worker: int,
-        workers: int,
-        devices: int,
-    ) -> None:
-        files = _ListFiles(examples, [0], seed, min(shuffle_buffer, _MOST_BUFFER_BYTES // examples.row_bytes))
-        self._stream = _Lane(files, 0, seed, step * batch_size)
-        self._batch_size, self._mean_weight = batch_size, examples.spec.mean_weight
-        self.share = math.ceil(batch_size / workers / devices) * devices
-        self._owned = worker * self.share + np.arange(self.share)
+    def __post_init__(self) -> None:
+        self._stream = _Lane(
+            _ListFiles(self.examples, [0], self.seed, self.shuffle_buffer), 0, self.step * self.batch_size
+        )
+        self.share = math.ceil(self.batch_size / self.workers / self.devices) * self.devices
+        self._owned = self.worker * self.share + np.arange(self.share)
 
     def take(self, steps: int) -> Arrays:
-        rows = np.arange(steps)[:, None] * self._batch_size + self._owned.clip(max=self._batch_size - 1)
-        chunk = {name: values[rows] for name, values in self._stream.take(steps * self._batch_size).items()}
+        rows = np.arange(steps)[:, None] * self.batch_size + self._owned.clip(max=self.batch_size - 1)
+        chunk = {name: values[rows] for name, values in self._stream.take(steps * self.batch_size).items()}
         for name in (TARGET, WEIGHT):
-            chunk[name][:, self._owned >= self._batch_size] = 0
-        chunk[WEIGHT] /= self._mean_weight
+            chunk[name][:, self._owned >= self.batch_size] = 0
+        chunk[WEIGHT] /= self.examples.spec.mean_weight
         return chunk
 
 

@@ -35,47 +35,37 @@ _FEWEST_CALLS = 100
 def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -> tuple[int, str]:
     """Train, or go on from the last whole checkpoint. Returns the last step, and why training ended."""
     job = replace(job, criterion=work.blender.criterion) if work.blender else job
-    history, train = Checkpoints(work.checkpoints).resumable(repair=cluster.is_chief), job.setup.tuned.train
+    store, logs = Checkpoints(work.checkpoints), work.output / "logs" if work.output and cluster.is_chief else None
+    history, train, schedule = store.resumable(repair=cluster.is_chief), job.setup.tuned.train, job.schedule
+    step = history[-1].step if history else 0
     feed = (ListFeed if job.setup.config.group else Feed)(
         job.train,
-        batch_size=job.schedule.batch_size,
+        batch_size=schedule.batch_size,
         seed=train.seed,
         shuffle_buffer=train.shuffle_buffer,
-        step=history[-1].step if history else 0,
+        step=step,
         worker=cluster.worker,
         workers=cluster.workers,
         devices=cluster.devices,
     )
-    with stepper_for(job, cluster, feed.share) as stepper:
-        return _train(job, stepper, feed, history, valid, cluster, work)
+    with (
+        stepper_for(job, cluster, feed.share) as stepper,
+        showing_progress(schedule.steps, job.criterion.metric, logs) as progress,
+    ):
+        network, variables = stepper.network, stepper.network.model.variables
+        # A checkpoint's part `model` is the average. These two are needed only to resume.
+        state = {"latest": variables, "optimizer": stepper.optimizer.variables}
+        arrays = store.load(history[-1]) if history else {}
+        if history:
+            log.info("train: resuming at step %d", step)
+            weights.restore("model", variables, arrays)
+        elif job.initialise:
+            job.initialise(network)
+        average = weights.Average(variables)
+        for part in state if history else ():
+            weights.restore(part, state[part], arrays)
 
-
-def _train(
-    job: TrainingJob,
-    stepper: Stepper,
-    feed: Feed | ListFeed,
-    history: list[Checkpoint],
-    valid: Dataset | None,
-    cluster: Cluster,
-    work: Work,
-) -> tuple[int, str]:
-    store, logs = Checkpoints(work.checkpoints), work.output / "logs" if work.output and cluster.is_chief else None
-    network, schedule, step = stepper.network, job.schedule, history[-1].step if history else 0
-    variables = network.model.variables
-    # A checkpoint's part `model` is the average. These two are needed only to resume.
-    state = {"latest": variables, "optimizer": stepper.optimizer.variables}
-    arrays = store.load(history[-1]) if history else {}
-    if history:
-        log.info("train: resuming at step %d", step)
-        weights.restore("model", variables, arrays)
-    elif job.initialise:
-        job.initialise(network)
-    average = weights.Average(variables)
-    for part in state if history else ():
-        weights.restore(part, state[part], arrays)
-
-    callbacks = UserCallbacks(job.code, network.model, stepper.optimizer)
-    with showing_progress(schedule.steps, job.criterion.metric, logs) as progress:
+        callbacks = UserCallbacks(job.code, network.model, stepper.optimizer)
         for checkpoint in history:
             progress.checkpoint(checkpoint)
         reason = _reason_to_stop(job, history)

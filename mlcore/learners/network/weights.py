@@ -39,11 +39,8 @@ class Average:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Within the block, the variables hold the average."""
-        own = [variable.numpy() for variable in self._variables]
-        self._assign(self._values)
-        yield
-        self._assign(own)
-
-    def _assign(self, values: Sequence[np.ndarray]) -> None:
-        for variable, value in zip(self._variables, values, strict=True):
+        own = saved("own", self._variables)
+        for variable, value in zip(self._variables, self._values, strict=True):
             variable.assign(value)
+        yield
+        restore("own", self._variables, own)
