@@ -97,6 +97,6 @@ class Select(Section):
     metric: Name | None = None
     """The eval metric that picks the checkpoint, or `latest`. Default: `auc`, `pr_auc` where under 5% of rows
     are in one of two classes, `accuracy` for multiclass, `log_loss` where one of its classes has over 80%, `rmse` for
-    a predicted mean, `mae` for a median. A classifier of type `auto` takes `log_loss`."""
+    a predicted mean, `mae` for a median. A classifier of type `auto` takes `log_loss`, and a forecast its `loss`."""
     direction: Literal["min", "max"] | None = None
     """Which way is better. Needed for a metric of your own."""
