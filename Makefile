@@ -13,7 +13,7 @@ BIN = "$(VENV)/bin"
 # Files start in alphabetical order, which begins with Airflow's long ones, so that the processes end together.
 PYTEST = $(BIN)/python -m pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: help demo test test-integration test-ci test-engines lint format bench light-wheel constraints venv tools
+.PHONY: help demo test test-integration test-engines lint format bench light-wheel constraints venv tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-18s%s\n", $$1, $$2}'
@@ -26,9 +26,6 @@ test: venv ## Run the tests
 
 test-integration: venv tools ## Test with a real Airflow, a browser, PostgreSQL and S3; needs root and what .ci/run installs
 	$(PYTEST) -m 'integration and not engine' $(ARGS)
-
-test-ci: venv tools ## Run both of those in one session, in which they share their trained projects
-	$(PYTEST) -m 'not engine' --durations=20 $(ARGS)
 
 test-engines: tools ## Check Kubernetes, MySQL, MLflow, Beam's runners and the like; needs root, buildah, debootstrap, Go and Maven
 	test -x "$(TOOLS)/bin/fake-gcs-server" || \
