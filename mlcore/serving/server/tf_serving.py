@@ -37,7 +37,8 @@ def routes(service: Service) -> APIRouter:
         """The versions that are loaded or should be, and whatever keeps the server from following the registry."""
         follower = service.follower
         live, trial = follower.deployment.live, follower.deployment.trial
-        wanted = filter(None, [follower.state.live, follower.state.trial and follower.state.trial.version])
+        state = follower.state
+        wanted = filter(None, [state.live, state.trial.version if state.trial else None])
         states = dict.fromkeys(follower.deployment.models, "AVAILABLE")
         states |= {each: "END" if each in follower.failures else "LOADING" for each in wanted if each not in states}
         asked = (
