@@ -3,9 +3,13 @@
 import base64
 import json
 import shutil
+import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +32,7 @@ from mlcore.storage.local import LocalLocation
 from mlcore.storage.workspace import Workspace
 from tests.hosts import until
 from tests.pipelines import LAST_DAY, NEXT_DAY, days_ago, sales, write_day
+from tests.programs import listens, server
 from tests.serving.server.servers import answers, predict, serving
 from tests.stores import bucket, emulator
 
@@ -317,3 +322,27 @@ def test_a_shadow_and_a_canary_are_compared_with_the_live_version_on_their_traff
         rollback(config)
         until(lambda: status(client)["trial"] is None)
         assert not canary_rows(rows)
+
+
+@pytest.mark.engine
+def test_the_command_runs_two_workers_that_add_up_their_metrics_and_write_their_logs_at_the_end(config, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    options = ["--workers", "2", "--port", address.split(":")[1]]
+    command = [sys.executable, "-m", "mlcore", "serve", config.origin.file, *options]
+
+    def have_started():
+        return (tmp_path / f"{Path(sys.executable).name}.log").read_text().count("startup complete") == 2
+
+    with server(command, tmp_path, have_started) as process:
+        try:
+            until(listens(address))
+            with httpx.Client(base_url=f"http://{address}", headers={"connection": "close"}, timeout=120) as client:
+                for row in records(ROWS.assign(date=str(DAY)))[:40]:
+                    answers(predict(client, [row]))
+                until(lambda: 'mlcore_requests_total{status="200"} 40.0' in client.get("/metrics").text)
+        finally:
+            process.terminate()
+            process.wait()
+    assert process.returncode == 0
+    assert sum(map(len, ScoreLog(Workspace.of(config)).read(DAY))) == 40
