@@ -36,7 +36,7 @@ class Outcome:
     @property
     def report(self) -> str | None:
         """Its address under the pipeline's page."""
-        return self.run and f"{self.run.workspace.home.relative(self.run.folder)}/report"
+        return f"{self.run.workspace.home.relative(self.run.folder)}/report" if self.run else None
 
     @property
     def other_failures(self) -> dict[str, str]:

@@ -123,7 +123,7 @@ def act(
     if not reason:
         raise HTTPException(409, "A reason is needed, for whoever comes next. Go back and give one.")
     done = [(each.by, each.reason) for each in overview.state.history if each.time >= since]
-    done += [(each.by, each.conf.get("accept_reason")) for each in listing.runs if each.time >= since]
+    done += [(each.by, each.conf.get("accept_reason", "")) for each in listing.runs if each.time >= since]
     with listing.credentials():
         if (action := actions.get(name)) and action.effect == confirmed:
             action.perform(by, reason, **(form.trial if action.may_try else {}))
