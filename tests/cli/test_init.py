@@ -150,7 +150,7 @@ def test_the_fields_of_a_struct_are_drafted(tmp_path):
 
 
 def test_a_file_without_a_header_is_pointed_to_the_setting(tmp_path):
-    with pytest.raises(ConfigError, match=r"seems to have no header.*`data.columns`"):
+    with pytest.raises(ConfigError, match=r"first row is '1', 'a'. If that is no header.*`data.columns`"):
         drafted(tmp_path, {"y": [1, 2], "x": ["a", "b"]}, header=False)
 
 

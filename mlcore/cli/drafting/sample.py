@@ -4,7 +4,6 @@ import base64
 import difflib
 import hashlib
 import itertools
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -80,17 +79,11 @@ def _header(file: SourceFile, layout: Layout) -> list[str]:
 def _check_label(file: SourceFile, label: str, layout: Layout) -> None:
     names = _header(file, layout)
     if names and name_key(label) not in map(name_key, names):
-        shown = ", ".join(map(repr, names[:30]))
-        no_header = "list its columns under `data.columns` in a pipeline file, or add a header for `mlcore init`"
-        if any(re.fullmatch(r"[-+]?\d[-\d.,: ]*", name) for name in names):
-            raise ConfigError(
-                f"{file.url} has no column {label!r}, and seems to have no header: its first row is {shown}. "
-                f"If so, {no_header}."
-            )
         nearest = difflib.get_close_matches(label, names, 1, cutoff=0)[0]
         raise ConfigError(
-            f"{file.url} has no column {label!r}. Did you mean {nearest!r}? Its columns are {shown}. "
-            f"If it has no header, {no_header}."
+            f"{file.url} has no column {label!r}. Did you mean {nearest!r}? Its first row is "
+            f"{', '.join(map(repr, names[:30]))}. If that is no header, list its columns under `data.columns` in a "
+            "pipeline file, or add a header for `mlcore init`."
         )
 
 

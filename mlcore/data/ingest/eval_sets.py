@@ -6,10 +6,9 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from mlcore.config import Pipeline
 from mlcore.data.columns.declared import DAY
+from mlcore.data.ingest.pieces import write_shard
 from mlcore.data.readers.digests import undigested
 from mlcore.data.readers.paths import Finder, on_day
 from mlcore.data.readers.reading import read_piece
@@ -17,6 +16,7 @@ from mlcore.data.readers.rows import FilePiece
 from mlcore.data.readers.settings import ParseSettings
 from mlcore.errors import DataError, MissingDataError
 from mlcore.records.data import ParsedPartition, Shard, SourceFile
+from mlcore.storage import locate
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ def parse_eval_set(
             dropped, bad_rows = dropped + batch.dropped, bad_rows + len(batch.bad)
             if bad_rows > config.data.max_bad_rows:
                 raise DataError(f"{batch.bad[0]} There are more such rows than `data.max_bad_rows` allows.")
-            shards.append(Shard(path=f"{uuid.uuid4().hex}.parquet", rows=batch.table.num_rows))
-            pq.write_table(batch.table, folder / shards[-1].path)
+            shards.append(write_shard(batch.table, locate(folder), locate(folder) / f"{uuid.uuid4().hex}.parquet"))
             counts = batch.table[DAY].drop_null().value_counts().to_pylist()
             days.update({each["values"]: each["counts"] for each in counts})
     if dropped or bad_rows:
