@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
-from more_itertools import constrained_batches, first
+from more_itertools import constrained_batches
 
 from mlcore.config.features import rows_at_once
 from mlcore.data.beam import beam, job
@@ -155,9 +155,10 @@ def _tasks(attempt: Location, partition: Partition, parsing: ParseSettings) -> l
         with suppress(DataError):  # The worker that reads the file will report it.
             pieces = pieces_of(file, parsing)
         sizes += [(piece, file.size // len(pieces)) for piece in pieces]
-    groups = list(constrained_batches(sizes, TASK_BYTES, get_len=lambda each: each[1], strict=False)) or [()]
+    groups = constrained_batches(sizes, TASK_BYTES, get_len=lambda each: each[1], strict=False)
+    shares = [[piece for piece, _ in group] for group in groups] or [[]]
     header = partition.model_copy(update={"files": []})
-    return [_Task(attempt, header, number, len(groups), [*map(first, group)]) for number, group in enumerate(groups)]
+    return [_Task(attempt, header, number, len(shares), share) for number, share in enumerate(shares)]
 
 
 def _run_task(task: _Task, ingest: Ingest) -> list[tuple[str, _Part]]:

@@ -161,7 +161,8 @@ class Profiler:
         for column in self._settings.columns:
             kind = values_of(column.type)
             values = sample[column.name].flatten() if column.shape else sample[column.name]
-            for aspect, measured in {**kind.aspects, **({None: kind.measured} if kind.measure else {})}.items():
+            own = [(None, kind.measured)] if kind.measure else []
+            for aspect, measured in [*kind.aspects.items(), *own]:
                 found = measured(values).drop_null().to_numpy().astype(np.float64)
                 if len(found := found[np.abs(found) <= _LARGEST]):
                     self._measures[column.name, aspect].append(_summarised(found, rows / size))
