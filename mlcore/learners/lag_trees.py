@@ -22,7 +22,10 @@ from mlcore.tasks.forecast import MOST_SPREADS, SQUARED_SPREADS
 _ROUNDS = 128
 _OPTIONS = {"learning_rate": 0.07, "min_data_in_leaf": 60, "feature_fraction": 0.6, "max_bin": 63}
 _REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
-_OBJECTIVES = {"median": {"objective": "l1"}, "mean": {"objective": "huber", "alpha": SQUARED_SPREADS}}
+_OBJECTIVES: dict[str, dict[str, object]] = {
+    "median": {"objective": "l1"},
+    "mean": {"objective": "huber", "alpha": SQUARED_SPREADS},
+}
 _MOST_ROWS, _STEPS_OF_A_WINDOW = 80_000, 3
 _ROWS_A_BATCH = 100_000
 _MOST_COLUMNS_OF_AN_INPUT = 32

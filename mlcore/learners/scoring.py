@@ -45,7 +45,7 @@ def scored_batch(
     label: LabelSpec, batch: Arrays, found: Mapping[str, tf.Tensor], whole: bool, options: Mapping[str, Any]
 ) -> Scored:
     arrays = {name: each.numpy() for name, each in found.items()}
-    beside = {"weights": batch[WEIGHT], "naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
+    beside: dict[str, Any] = {"weights": batch[WEIGHT], "naive": batch.get(NAIVE), "scales": batch.get(SCALE)}
     scored = Scored(label, batch[TARGET], **arrays, **beside, **options)
     return scored if whole else scored.condensed()
 

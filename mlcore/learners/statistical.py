@@ -60,4 +60,4 @@ def statistical_members(setup: Setup, data: Transformed) -> dict[str, Learner]:
 
     assert data.rule.windowing
     trees = {"trees": LagTreesLearner(setup)} if data.rows["train"] >= FEWEST_WINDOWS_FOR_TREES else {}
-    return {name: StatisticalLearner(setup, i) for i, name in enumerate(member_names(data.rule.windowing))} | trees
+    return {**{name: StatisticalLearner(setup, i) for i, name in enumerate(member_names(data.rule.windowing))}, **trees}

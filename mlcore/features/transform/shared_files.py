@@ -33,12 +33,12 @@ def files_in(folder: Location) -> Iterator[None]:
     # A saved gradient is of no use to a transform graph, and tracing one takes longer than the rest.
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with folder.staged() as local, context.Context(temp_dir=str(local), save_options=options):
-        steps = {
+        steps: dict[str, Any] = {
             "_create_v2_saved_model": partial(_write_model, str(local), folder.url),
             "_infer_metadata_from_saved_model": _read_metadata,
             "_RunMetaGraphDoFn": _ApplyModel,
         }
-        writers = {
+        writers: dict[str, Any] = {
             name: partial(_vocabulary_writer, getattr(beam.io, name), str(local), folder.url)
             for name in ("WriteToText", "WriteToTFRecord")
         }

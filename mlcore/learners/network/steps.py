@@ -146,7 +146,7 @@ def stepper_for(job: TrainingJob, cluster: Cluster, share: int) -> Iterator[Step
         yield Stepper(job, cluster, share)
         return
     key = design.model_dump_json(), settings.seed, settings.mixed_precision, job.schedule.batch_size
-    stepper, first = _spare.pop(key, None) or (Stepper(job, cluster, share), {})
+    stepper, first = _spare.pop(key) if key in _spare else (Stepper(job, cluster, share), {})
     variables = [*stepper.network.model.variables, *stepper.optimizer.variables]
     first = first or weights.saved("first", variables)
     weights.restore("first", variables, first)

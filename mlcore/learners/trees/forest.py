@@ -33,7 +33,7 @@ class Forest:
     @classmethod
     def of(cls, dumps: Sequence[Mapping[str, Any]]) -> Self:
         """From LightGBM's `dump_model`. The boosters' outputs lie side by side."""
-        splits, ids, leaves, units, rights = [], [], [], list[int](), []
+        splits, ids, leaves, units, rights = [], [], list[list[float]](), list[int](), []
         for dump in dumps:
             first = max(units, default=-1) + 1
             for index, tree in enumerate(dump["tree_info"]):
@@ -48,8 +48,8 @@ class Forest:
                         ids += listed
                     leaves.append(part + [0] * (MAX_LEAVES - len(part)))
                     units.append(first + index % dump["num_tree_per_iteration"])
-        types = _SPLIT, np.int32, np.float32, np.int32, np.int32
-        return cls(*map(np.array, (splits, ids, leaves, units, rights), types))
+        ids32, units32, rights32 = (np.array(each, np.int32) for each in (ids, units, rights))
+        return cls(np.array(splits, _SPLIT), ids32, np.array(leaves, np.float32), units32, rights32)
 
     def followed_by(self, added: Self) -> Self:
         """The forest that gives the sum of both."""
