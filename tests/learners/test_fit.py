@@ -61,7 +61,7 @@ def test_a_killed_fit_resumes_to_the_same_checkpoints_without_new_trees(blend, s
         patch.setattr(Checkpoints, "commit", dies_later)
         learner().fit(*splits[:2], None, work)
     before = Checkpoints(work.checkpoints).listed()
-    monkeypatch.setattr(fitting, "boosted", None)
+    monkeypatch.setattr(fitting, "boosted", lambda *_: pytest.fail("The trees were fitted again."))
     resumed = learner().fit(*splits[:2], None, work).record.checkpoints
     assert (len(before), resumed[:2]) == (2, before)
     assert [each.digest for each in resumed] == [each.digest for each in blend.record.checkpoints]
