@@ -39,7 +39,7 @@ CASES = {
     "trending-years": Case("trending-years", 1, 12, 6),
     "trending-quarters": Case("trending-quarters", 4, 12, 8),
     "few-short": Case("few-short", 4, 12, 8),
-    # No default was chosen by looking at these. Tune on the others, so that they go on showing what new data gets.
+    # Of these, only m3-monthly has informed a default. Tune on the cases above, so that these show what new data gets.
     **{
         f"{name}-{kind}": Case(f"{name}-{kind}", *sizes)
         for name in ("m1", "m3")

@@ -61,6 +61,8 @@ class Task(ABC):
     """Whether an example is a window of a series, and not one row."""
     blend_prior: ClassVar[float] = 0
     """How strongly a blend's weights are drawn towards equal ones, however many examples the eval split has."""
+    blend_cutoff: ClassVar[float] = math.inf
+    """A member whose loss is over so many times the best one's gets no weight."""
     student_temperature: ClassVar[float] = 1
     """How much a student softens its teacher's probabilities."""
 

@@ -62,7 +62,8 @@ class Forecast(Regression):
     settings = ("forecast",)
     has_windows = True
     # However many windows the eval split has, they are one period, in which the series rose or fell together.
-    blend_prior = 0.03
+    # A poor member that offsets the others' errors in that period will not in the next.
+    blend_prior, blend_cutoff = 0.05, 1.2
     metrics = {
         **{name: Regression.metrics[name] for name in ("mae", "rmse", "r2")},
         "mase": Metric("min", _scaled_error_terms, mean_over_labels),

@@ -44,7 +44,9 @@ def project(tmp_path_factory):
         gate={"min": {"coverage": 0.7}, "max": {"mase": 1}},
     )
     config = Pipeline.model_validate(settings)
-    result = mlcore.run(config, day(DAYS - 1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mlcore.learners.statistical.FEWEST_WINDOWS_FOR_TREES", 1000)
+        result = mlcore.run(config, day(DAYS - 1))
     predict_file(config, folder / "sales.csv", folder / "out.csv")
     rows, written = pd.read_csv(folder / "sales.csv"), pd.read_csv(folder / "out.csv")
     return SimpleNamespace(config=config, run=latest_run(config), result=result, rows=rows, written=written)
@@ -69,9 +71,14 @@ def served(project):
 def test_the_default_is_a_refitted_blend_that_beats_the_statistical_baseline(project):
     result, members = project.result, project.run.output("select", Selected).value.checkpoint.members
     assert (result.status, result.trained_through) == ("live", day(DAYS - 1))
-    assert [each.name for each in members] == ["statistical", "seasonal", "trend", "network"]
+    assert [each.name for each in members] == ["statistical", "seasonal", "trend", "trees", "network"]
     assert result.metrics["mae"] < 0.6 * result.metrics["statistical_mae"] < result.metrics["naive_mae"]
     assert 0.75 < result.metrics["coverage"] < 0.92
+
+
+def test_the_blend_is_no_worse_than_its_best_member(project):
+    blend = project.run.output("select", Selected).value.checkpoint
+    assert 0 < blend.scores["loss"] <= min(each.scores["loss"] for each in blend.members)
 
 
 def test_predict_writes_quantiles_that_do_not_cross_or_go_below_0(project):

@@ -125,7 +125,8 @@ def blend_weights(members: list[Scored]) -> np.ndarray:
     groups = members[0].task.groups(members[0].targets)
     units = np.arange(len(members[0])) if groups is None else np.unique(groups, return_inverse=True)[1]
     members = [each.take(units % step == 0) for each in members]
-    weights, kept = np.zeros(len(members)), list(range(len(members)))
+    weights, losses = np.zeros(len(members)), np.array([mean_loss(each) for each in members])
+    kept = np.flatnonzero(~(losses / members[0].task.blend_cutoff > losses.min())).tolist()
     while (found := _optimal_weights([members[index] for index in kept])).min() < _LEAST_WEIGHT:
         del kept[found.argmin()]
     weights[kept] = found

@@ -27,6 +27,15 @@ def test_a_member_that_adds_next_to_nothing_is_dropped():
     assert (third, first + second) == (0, pytest.approx(1))
 
 
+def test_a_poor_forecast_gets_no_weight_for_offsetting_one_periods_error():
+    label = LabelSpec(task="forecast", names=["y"], shape=[2, 1])
+    truth, scales = np.zeros((50, 2, 1)), np.ones((50, 1))
+    members = [Scored(label, truth, truth + error, scales=scales) for error in (1, 1.1, -2)]
+    first, second, poor = blend_weights(members)
+    assert first > second
+    assert poor == 0
+
+
 def test_rows_of_no_weight_and_unknown_labels_have_no_say():
     counted = np.arange(5000) % 2
     good, bad = members_with_noise(1, 10, weights=counted)
