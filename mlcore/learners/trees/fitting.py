@@ -73,7 +73,7 @@ def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shap
     old, new = (replace(train, spec=spec, files=files) for files in init.divided(train))
     if old.rows < _LEAST_KNOWN_SHARE * train.rows:
         return None
-    if not (rows := min(new.rows, boosting.size.sampled_rows / 2)):
+    if (rows := min(new.rows, boosting.size.sampled_rows / 2)) < boosting.size.workers:
         return forest
     sample = Sample.joined([shared_sample(each, rows, boosting.seed, place) for each in (old, new)])
     scores = tf.function(CompiledForest(forest).__call__, autograph=False)(sample.matrix).numpy()
