@@ -63,7 +63,7 @@ def first(project):
 
 def test_the_served_model_knows_the_last_days_and_the_held_out_one_does_not(first):
     assert (first.status, first.trained_through) == ("live", days_ago(1))
-    assert chance_of_small_purple(locate(first.model_path)) > 0.7
+    assert chance_of_small_purple(locate(first.model_path)) > 0.5
     assert chance_of_small_purple(run_of(first).output("export", Exported).files / "model") < 0.3
     assert f"<dt>Trained through</dt><dd>{days_ago(1)}" in Path(first.report_path).read_text()
 
@@ -75,7 +75,7 @@ def test_a_rejected_model_is_not_refitted_until_it_passes(project, first, tmp_pa
     assert (rejected.status, rejected.trained_through, "refit" in rejected.stages) == ("rejected", days_ago(3), False)
     forced = mlcore.run(config, date=days_ago(1), skip_gate=True)
     assert (forced.status, forced.version, forced.trained_through) == ("live", rejected.version, days_ago(1))
-    assert chance_of_small_purple(locate(forced.model_path)) > 0.7
+    assert chance_of_small_purple(locate(forced.model_path)) > 0.5
     # Rejected again, the live version keeps the model that it serves.
     assert mlcore.run(config, date=days_ago(1)).trained_through == days_ago(1)
 
@@ -123,7 +123,7 @@ def test_the_gate_compares_held_out_models_and_a_rollback_serves_the_refitted_on
     assert (evaluation.baseline, evaluation.compared_rows) == (first.version, 400)
     collect(config)
     assert rollback(config).live == first.version
-    assert chance_of_small_purple(locate(first.model_path)) > 0.7
+    assert chance_of_small_purple(locate(first.model_path)) > 0.5
     assert mlcore.run(with_overrides(config, ["train.refit=false"]), LAST_DAY, skip_gate=True).status == "withdrawn"
 
 

@@ -39,7 +39,8 @@ from tests.stores import bucket, emulator
 __all__ = ["bucket", "emulator"]
 
 DAY = days_ago(-2)
-ROWS = sales(DAY).assign(order=range(200))
+# Far from the middle size, every version is sure, and an answer would not tell which one gave it.
+ROWS = sales(DAY).assign(order=range(200), size=lambda rows: 25 + rows["size"] / 2)
 ROW = {"size": 50, "colour": "red"}
 FIRST, SECOND = 20240306001, 20240307001
 V1, V2 = "/v1/models/shop", "/v2/models/shop"
@@ -292,9 +293,9 @@ def test_a_shadow_and_a_canary_are_compared_with_the_live_version_on_their_traff
 
     def canary_rows(rows):
         given = np.array(answers(predict(client, records(rows))))
-        is_live, is_tried = (np.isclose(given, expected[each][rows.index], 1e-5, 0) for each in (FIRST, SECOND))
-        assert (is_live ^ is_tried).all()
-        return set(rows.index[is_tried])
+        from_live, from_tried = (np.abs(given - expected[each][rows.index]) for each in (FIRST, SECOND))
+        assert np.minimum(from_live, from_tried).max() < 1e-6
+        return set(rows.index[from_tried < from_live])
 
     with serving(config.origin.file) as client:
         begin(shadow=True)
