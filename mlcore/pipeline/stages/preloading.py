@@ -127,12 +127,15 @@ def _accept(listener: socket.socket, stages: dict[Connection, Any], main: Callab
         streams = socket.recv_fds(peer, 1, len(_STREAMS))[1]
         client = Connection(peer.detach())
     arguments, variables, is_last = client.recv()
+    go_ahead, announce = multiprocessing.Pipe(duplex=False)
 
     def become_stage() -> None:
         os.setpgid(0, 0)
-        listener.close()
-        for each in stages:
+        for each in (listener, announce, *stages):
             each.close()
+        # Only once the client knows of it. If the server is killed sooner, the client runs the stage itself.
+        with go_ahead:
+            go_ahead.recv()
         for stream, number in zip(streams, _STREAMS, strict=True):
             os.dup2(stream, number)
             os.close(stream)
@@ -149,7 +152,9 @@ def _accept(listener: socket.socket, stages: dict[Connection, Any], main: Callab
     os.setpgid(stage.pid, stage.pid)
     for stream in streams:
         os.close(stream)
-    client.send(stage.pid)
+    with go_ahead, announce:
+        client.send(stage.pid)
+        announce.send(None)
     return not is_last
 
 
