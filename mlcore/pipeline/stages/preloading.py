@@ -131,7 +131,8 @@ def _accept(listener: socket.socket, stages: dict[Connection, Any], main: Callab
 
     def become_stage() -> None:
         os.setpgid(0, 0)
-        for each in (listener, announce, *stages):
+        listener.close()
+        for each in (announce, *stages):
             each.close()
         # Only once the client knows of it. If the server is killed sooner, the client runs the stage itself.
         with go_ahead:
