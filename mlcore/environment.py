@@ -16,19 +16,19 @@ from typing import NoReturn
 _NOISY_LOGGERS = ("absl", "apache_beam", "tensorflow", "matplotlib", "google", "tfx_bsl")
 _NOISY_MODULES = r"(apache_beam|tensorflow\w*|tfx_bsl|keras\w*|tf_keras|google|pandas|httplib2|pkg_resources)(\.|$)"
 _UNUSED_EXTRAS = {
-    **dict.fromkeys(("sklearn", "scipy.signal", "matplotlib.pyplot"), "keras"),
-    **dict.fromkeys(
-        (
-            "bson",
-            "apache_beam.io.gcp.bigquery",
-            "apache_beam.io.hadoopfilesystem",
-            "apache_beam.io.aws.s3filesystem",
-            "apache_beam.io.azure.blobstoragefilesystem",
-        ),
-        "apache_beam",
+    "keras": ("sklearn", "scipy.signal", "matplotlib.pyplot"),
+    "apache_beam": (
+        "bson",
+        "apache_beam.io.gcp.bigquery",
+        "apache_beam.io.hadoopfilesystem",
+        "apache_beam.io.aws.s3filesystem",
+        "apache_beam.io.azure.blobstoragefilesystem",
     ),
+    # Not by LightGBM's own name, so that it is whole where the user's code imports it.
+    "mlcore.learners.trees.boosting": ("sklearn",),
 }
-"""What a library imports if it can: Keras for wrappers, audio and galleries, Beam for connectors. That takes 3 s."""
+"""What a library imports if it can: wrappers, audio, galleries and connectors. That takes 4 s."""
+_SMALL_OPERATIONS = "MLCORE_SMALL_OPERATIONS"
 
 
 def verbose() -> bool:
@@ -46,9 +46,9 @@ class _WithoutExtras(MetaPathFinder):
     """Hides a library's optional modules while it loads. They can still be imported afterwards."""
 
     def find_spec(self, fullname: str, path: object, target: object = None) -> None:
-        library = _UNUSED_EXTRAS.get(fullname)
-        if getattr(getattr(sys.modules.get(library or ""), "__spec__", None), "_initializing", False):
-            raise ModuleNotFoundError(f"mlcore loads {library} without {fullname}", name=fullname)
+        for library in (each for each, extras in _UNUSED_EXTRAS.items() if fullname in extras):
+            if getattr(getattr(sys.modules.get(library), "__spec__", None), "_initializing", False):
+                raise ModuleNotFoundError(f"mlcore loads {library} without {fullname}", name=fullname)
 
 
 def set_up_process() -> None:
@@ -67,6 +67,22 @@ def set_up_process() -> None:
         os.environ["TF_CONFIG"] = tf_config.replace('"master"', '"chief"')
     # Beam and TFDV warn on the root logger.
     logging.basicConfig(level=logging.INFO if verbose() else logging.ERROR)
+
+
+def expect_small_operations() -> None:
+    """Set TensorFlow up for graphs of many small operations, in a process that mlcore owns and in its children.
+
+    They run side by side, and dividing each over all cores too makes a training step half as long again. The graph
+    optimizer takes most of a model's first call, and makes no later one quicker.
+    """
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+    os.environ[_SMALL_OPERATIONS] = "1"
+    _set_optimizer_options()
+
+
+def _set_optimizer_options() -> None:
+    if os.environ.get(_SMALL_OPERATIONS) and (config := getattr(sys.modules.get("tensorflow"), "config", None)):
+        config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 def exit_process(status: int) -> NoReturn:
@@ -93,6 +109,7 @@ def heavy_imports() -> Iterator[None]:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if verbose():
         yield
+        _set_optimizer_options()
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -107,6 +124,7 @@ def heavy_imports() -> Iterator[None]:
         gc.freeze()
         if collecting:
             gc.enable()
+    _set_optimizer_options()
     warnings.filterwarnings("ignore", module=_NOISY_MODULES)
     for name in _NOISY_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)

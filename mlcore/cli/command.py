@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from typer import Option
 
 from mlcore.config import Pipeline, load_config
+from mlcore.environment import expect_small_operations
 
 Date = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The run's date. Default: lag_days before today.")]
 FirstDay = Annotated[str, Option("--from", metavar="YYYY-MM-DD", help="The first day.")]
@@ -43,7 +44,10 @@ class Invocation:
         return self.config_with([])
 
     def config_with(self, overrides: Sequence[str]) -> Pipeline:
-        return load_config(self.file, [*(self.overrides or []), *overrides], self.root)
+        config = load_config(self.file, [*(self.overrides or []), *overrides], self.root)
+        if config.has_small_operations:
+            expect_small_operations()
+        return config
 
     def show(self, value: Any, *lines: str) -> None:
         """Print the result: `value` with --json, and otherwise those of `lines` that are not empty."""

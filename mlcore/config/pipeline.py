@@ -182,6 +182,12 @@ class Pipeline(Section):
             return kind
         return "custom" if "build_model" in defined else ANCHORED if self.has_windows else BINNED
 
+    @property
+    def has_small_operations(self) -> bool:
+        """Whether the model surely has no convolution, encoder or other large layer."""
+        has_images = any(each.type == "image" for each in self.features.values())
+        return not (self.has_encoders or has_images or self.module_file or self.model.hidden_units)
+
     def refits(self, model_type: str) -> bool:
         """`train.refit` or its default, where there are held-out rows to add."""
         data, split = self.data, self.split

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from mlcore.environment import exit_process, heavy_imports, set_up_process
+from mlcore.environment import exit_process, expect_small_operations, heavy_imports, set_up_process
 from mlcore.errors import ConfigError, MlcoreError
 from mlcore.pipeline.launchers.launcher import TRAINING_STAGES
 from mlcore.pipeline.stages.runner import failure_recorded, run_here
@@ -38,6 +38,8 @@ def _run(name: str, folder: str, before_imports: Callable[[], None] | None) -> N
     run = StandaloneRun(locate(folder), request) if request else Run.open(folder)
     if before_imports and isinstance(run, Run) and _needs_tensorflow(run, name):
         before_imports()
+    if run.config.has_small_operations:
+        expect_small_operations()
     with failure_recorded(run, name):
         claim_gpus(run, name)
     run_here(run, name)
