@@ -21,7 +21,7 @@ from mlcore.evaluation.scoring import Scorable, score
 from mlcore.evaluation.wording import against, figure
 from mlcore.tasks.scored import Scored
 
-_TRAINING_ROWS, _TEST_ROWS = 5000, 20_000
+_TRAINING_ROWS, _TEST_ROWS = 2000, 10_000
 _MOST_PROBABILITY_CHANGE = 0.2
 # Two sound models whose errors are independent lie 1.4 times their error apart.
 _MOST_ERRORS_APART = 2

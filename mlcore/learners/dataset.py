@@ -65,9 +65,9 @@ class Dataset:
     def with_files(self, files: Sequence[ExampleFile]) -> Self:
         return replace(self, files=files)
 
-    def thinned(self) -> Self:
-        """With evenly spaced files, if there are too many rows to hold a model's outputs for all."""
-        count = math.ceil(len(self.files) * _MOST_SCORED_ROWS / max(self.rows, _MOST_SCORED_ROWS))
+    def thinned(self, rows: float = _MOST_SCORED_ROWS) -> Self:
+        """With evenly spaced files that hold about so many rows. By default, as many as a model's outputs fit for."""
+        count = math.ceil(len(self.files) * rows / max(self.rows, rows))
         return self.with_files([self.files[round(index)] for index in np.linspace(0, len(self.files) - 1, count)])
 
     def hiding(self, masks: Arrays) -> Self:

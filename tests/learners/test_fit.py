@@ -86,7 +86,7 @@ def test_a_warm_start_continues_the_network_and_fits_new_trees(blend, splits, wo
 
 
 def test_a_large_forest_goes_on_in_its_own_units_when_the_labels_scale_has_moved(splits, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "_FEWEST_CONTINUED_ROWS", 0)
+    monkeypatch.setattr(fitting, "LARGE_TABLE_ROWS", 0)
     train, valid, test = splits
     trees = BoosterLearner(setup())
     first = trees.fit(train, valid, None, Work(locate(tmp_path / "first")))

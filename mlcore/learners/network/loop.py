@@ -30,6 +30,8 @@ _MOST_STEPS_A_CALL = 200
 _MOST_BYTES_A_CALL = 32 * 2**20
 _FEWEST_CALLS = 100
 """The learning rate changes, and the weights are averaged, between calls."""
+# That costs as much as ten small steps, so a short training makes do with fewer calls.
+_STEPS_WORTH_A_CALL, _FEWEST_SHORT_CALLS = 10, 20
 
 
 def fit(job: TrainingJob, valid: Dataset | None, cluster: Cluster, work: Work) -> tuple[int, str]:
@@ -134,7 +136,8 @@ def _call_ends(job: TrainingJob, step: int) -> list[int]:
     """The step at which each compiled call ends. A resumed training gets the same ones."""
     schedule = job.schedule
     affordable = _MOST_BYTES_A_CALL // (job.train.row_bytes * schedule.batch_size)
-    length = max(1, min(_MOST_STEPS_A_CALL, affordable, schedule.steps // _FEWEST_CALLS))
+    wanted = max(schedule.steps // _FEWEST_CALLS, min(_STEPS_WORTH_A_CALL, schedule.steps // _FEWEST_SHORT_CALLS))
+    length = max(1, min(_MOST_STEPS_A_CALL, affordable, wanted))
     ends = {end for each in (length, schedule.checkpoint_steps) for end in range(each, schedule.steps, each)}
     return sorted(end for end in {*ends, schedule.steps} if end > step)
 

@@ -16,7 +16,7 @@ from mlcore.learners.trees.sample import Sample
 from mlcore.records.model import LabelSpec
 from mlcore.tasks import task_of
 
-_LARGE_TABLE_ROWS = 100_000
+_MANY_ROWS = 100_000
 _MOST_CELLS = 40_000_000
 _BINS_OF_ALL_COLUMNS = 16_384
 _FEWEST_ROUNDS = 60
@@ -29,7 +29,7 @@ _PATIENCE = 2.5
 _WORK, _WORK_FOR_A_ROW = 1.1e9, 200
 _SHARED = {"cat_smooth": 20, "min_data_per_group": 20, "verbose": -1, "deterministic": True, "force_col_wise": True}
 # With many rows the error is mostly bias, which random rows and thresholds would add to.
-_ON_A_LARGE_TABLE = {"bagging_freq": 0, "extra_trees": False, "feature_fraction_bynode": 0.8}
+_WITH_MANY_ROWS = {"bagging_freq": 0, "extra_trees": False, "feature_fraction_bynode": 0.8}
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Size:
         """Those worth trying, with their most rounds. Small trees win where labels are noisy and rows are few."""
         wanted = round(math.sqrt(self.rows / self._units / _ROWS_FOR_ONE_PART))
         parts = min(wanted, _MOST_MASKS_OF_A_TREE // max(self.columns.count, 16))
-        sizes = [PART_LEAVES * max(parts, 1)] + [_FEWEST_LEAVES] * (not self._is_large)
+        sizes = [PART_LEAVES * max(parts, 1)] + [_FEWEST_LEAVES] * (not self._has_many_rows)
         return [Shape(leaves, self._rounds(recipe, leaves)) for leaves in sizes]
 
     def options(self, recipe: Recipe, leaves: int) -> dict[str, Any]:
@@ -94,10 +94,10 @@ class Size:
         options = {**_SHARED, **recipe.options, "num_leaves": leaves, "learning_rate": rate, "max_bin": self._bins}
         if self.workers > 1:
             options |= {"tree_learner": "data", "num_machines": self.workers}
-        if self._is_large:
+        if self._has_many_rows:
             # On one machine, the boosters run side by side and share the cores.
             threads = math.ceil(joblib.cpu_count() / (len(RECIPES) if self.workers == 1 else 1))
-            return options | _ON_A_LARGE_TABLE | {"num_threads": threads}
+            return options | _WITH_MANY_ROWS | {"num_threads": threads}
         # A bag of very few rows could be empty.
         return options | {"num_threads": 1} | ({"bagging_freq": 0} if self.rows < 10 else {})
 
@@ -111,8 +111,8 @@ class Size:
         return math.ceil(max(_FEWEST_ROUNDS, min(servable, affordable)))
 
     @property
-    def _is_large(self) -> bool:
-        return self.rows >= _LARGE_TABLE_ROWS
+    def _has_many_rows(self) -> bool:
+        return self.rows >= _MANY_ROWS
 
     @property
     def _bins(self) -> int:

@@ -12,7 +12,7 @@ from mlcore.learners.trees.forest import MAX_LEAVES, Forest
 from mlcore.libraries import tf
 
 # A block of trees tells few ranges apart, so the table is much smaller if each block has lines of its own.
-_BLOCK = 128
+_BLOCK = 64
 # As many masks as stay in the processor's cache.
 _MASKS_AT_ONCE = 2**19
 _FLOAT_FRACTION_BITS, _FLOAT_EXPONENT_BIAS = 23, 127
@@ -71,7 +71,8 @@ class CompiledForest(tf.Module):
         # The lowest bit alone is a power of two, whose exponent as a float is the leaf's number.
         lowest = tf.bitcast(tf.cast(left & -left, tf.float32), tf.int32)
         leaves = tf.bitwise.right_shift(lowest, _FLOAT_FRACTION_BITS) + self._first_leaf
-        return tf.gather(self._leaves, leaves) @ self._units
+        # For single numbers, `gather` takes twice as long.
+        return tf.gather_nd(self._leaves.read_value(), leaves[..., None]) @ self._units
 
 
 def _common_bits(masks: tf.Tensor, count: int) -> tf.Tensor:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlcore.config.training import Train
-from mlcore.learners.base import Fitted, Init
+from mlcore.learners.base import LARGE_TABLE_ROWS, Fitted, Init
 from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.trees.boosting import RECIPES, Boosting, Shape, Size
 from mlcore.learners.trees.compiled import CompiledForest
@@ -23,8 +23,10 @@ log = logging.getLogger(__name__)
 _ROUNDS_SHARE_WITHOUT_EVAL = 0.3
 # An eval split of a few days with fewer rows would stop the trees almost at random.
 _FEWEST_EVAL_ROWS = 500
-# From so many rows, a forest is continued, unless it has seen under this share of them.
-_FEWEST_CONTINUED_ROWS, _LEAST_KNOWN_SHARE = 200_000, 0.7
+# On a large table a forest is continued, unless it has seen under this share of the rows.
+_LEAST_KNOWN_SHARE = 0.7
+# The old rows that go with the new ones are drawn from so many times as many, which are of several days.
+_READ_FOR_A_DRAWN_ROW = 8
 
 
 def boosted(
@@ -67,7 +69,7 @@ def boosted(
 
 def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shape], place: Place) -> Forest | None:
     """The earlier forest, with a few more rounds on the new rows and as many old ones. None if it should not go on."""
-    if train.rows < _FEWEST_CONTINUED_ROWS or not init.shares_graph(train):
+    if train.rows < LARGE_TABLE_ROWS or not init.shares_graph(train):
         return None
     forest, spec = stored_forest(init.model)
     old, new = (replace(train, spec=spec, files=files) for files in init.divided(train))
@@ -75,7 +77,8 @@ def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shap
         return None
     if (rows := min(new.rows, boosting.size.sampled_rows / 2)) < boosting.size.workers:
         return forest
-    sample = Sample.joined([shared_sample(each, rows, boosting.seed, place) for each in (old, new)])
+    read = old.thinned(_READ_FOR_A_DRAWN_ROW * rows), new
+    sample = Sample.joined([shared_sample(each, rows, boosting.seed, place) for each in read])
     scores = tf.function(CompiledForest(forest).__call__, autograph=False)(sample.matrix).numpy()
     added = [each._replace(rounds=math.ceil(each.rounds * new.rows / old.rows)) for each in shapes]
     # At the full rate, the added trees would fit the noise of their few rows.

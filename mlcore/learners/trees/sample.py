@@ -77,5 +77,5 @@ def _chances(targets: np.ndarray, label: LabelSpec, share: float) -> np.ndarray:
     """Half of a classifier's sample is dealt evenly to the classes, so that a rare one keeps its rows."""
     if share >= 1 or not task_of(label).classifies:
         return np.full(len(targets), min(share, 1))
-    _, classes, counts = np.unique(targets, return_inverse=True, return_counts=True)
-    return np.minimum(1, share * (1 + counts.mean() / counts) / 2)[classes]
+    counts = np.bincount(classes := targets - targets.min())
+    return np.minimum(1, share * (1 + counts[counts > 0].mean() / counts[classes]) / 2)

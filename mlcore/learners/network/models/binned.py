@@ -23,7 +23,7 @@ _MOST_MEMBERS_IN_TURN = 2
 
 
 def defaults(config: Pipeline) -> Defaults:
-    return tabular.defaults(config).model_copy(update={"learning_rate": 6e-3, "min_batch_size": 64, "min_epochs": 2})
+    return tabular.defaults(config).model_copy(update={"learning_rate": 6e-3, "min_batch_size": 64, "min_epochs": 1})
 
 
 def head(design: Design) -> Head:
