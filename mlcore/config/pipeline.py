@@ -192,8 +192,7 @@ class Pipeline(Section):
         """`train.refit` or its default, where there are held-out rows to add."""
         data, split = self.data, self.split
         holds_out = not (data.test_path and (data.eval_path or 0 in (split.eval, split.eval_days)))
-        by_default = model_type in ("auto", "trees") and not self.splits_by_hash
-        return holds_out and (by_default if self.train.refit is None else self.train.refit)
+        return holds_out and (model_type in ("auto", "trees") if self.train.refit is None else self.train.refit)
 
     def placement(self, stage: str) -> Placement:
         """The settings of `stages.<stage>` over those of `stages.default`."""

@@ -62,8 +62,7 @@ class Train(Section):
     checkpoint_steps: PositiveInt | None = None
     """Steps between checkpoints. Default: about one epoch."""
     refit: bool | None = None
-    """After the gate, train on through the run's last day, and serve that model. Default: on for `auto` and `trees`
-    where days are held out."""
+    """After the gate, train on the eval and test rows too, and serve that model. Default: on for `auto` and `trees`."""
     warm_start: bool | None = None
     """Continue from the newest passing version dated before the run. Default: on for `auto` from 200,000 training
     rows, for as long as the transform's analysis is kept."""

@@ -135,11 +135,11 @@ def test_the_gate_compares_held_out_models_and_a_rollback_serves_the_refitted_on
         (["train.refit=false"], False),
         (["model.type=network"], False),
         (["model.type=network", "train.refit=true"], True),
-        (["split.test=0.2"], False),
-        (["split.test=0.2", "train.refit=true"], True),
+        (["split.test=0.2"], True),
+        (["data.eval_path=data/2024-03-01/sales.csv", "data.test_path=data/2024-03-02/sales.csv"], False),
     ],
 )
-def test_it_is_on_for_trees_and_blends_where_days_are_held_out(project, overrides, refits):
+def test_it_is_on_for_trees_and_blends_where_it_adds_rows(project, overrides, refits):
     assert draft_plan(load_config(project, overrides), LAST_DAY).refits == refits
 
 
