@@ -45,7 +45,8 @@ class Forecast(Section):
     """The most steps in a row without a label that a window may cross. Default: a quarter of `input_window`, and
     at least 3."""
     min_history: PositiveInt | None = None
-    """Steps of history that a window needs. The rest of `input_window` is then missing. Default: half of it."""
+    """Steps of history that a window needs. The rest of `input_window` is then missing. Default: half of it, but no
+    more than three seasons or 12 steps, whichever is longer."""
     max_windows: PositiveInt = 200_000
     """Above about this many, the training windows are sampled. The eval and test splits each get a quarter."""
     point: Literal["median", "mean"] = "median"

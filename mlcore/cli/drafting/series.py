@@ -14,8 +14,7 @@ from mlcore.data.ingest.series_keys import likely_key
 from mlcore.errors import DataError
 from mlcore.records.data import Step
 
-_SEASONS_READ = {7: 8, 24: 7}
-"""By season. Else three."""
+_SEASONS_READ = 8
 _LONGEST_WINDOW = 336
 
 
@@ -61,7 +60,7 @@ def find_series(label: Guess, columns: list[Guess], horizon: int | None) -> Seri
     step, length = infer_step(intervals[intervals > 0]), int(np.median(series.size()))
     season = default_season(step)
     horizon = horizon or max(1, min(season if season > 1 else 6, length // 8))
-    window = max(min(season * _SEASONS_READ.get(season, 3), max(_LONGEST_WINDOW, season)), 2 * horizon, 8)
+    window = max(min(season * _SEASONS_READ, max(_LONGEST_WINDOW, season)), 2 * horizon, 8)
     static = [name for name in rows if name not in (*keys, time.name) and series[name].nunique().max() == 1]
     days = instants.min().date(), instants.max().date()
-    return Series(time.name, keys, static, step, max(2, min(window, length // 2)), horizon, *days)
+    return Series(time.name, keys, static, step, max(2, min(window, length)), horizon, *days)

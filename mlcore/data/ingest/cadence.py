@@ -21,6 +21,8 @@ from mlcore.records.data import ParsedPartition, Step, Windowing
 from mlcore.storage.workspace import Workspace
 
 _DAY = 86_400
+_ENOUGH_HISTORY = 12
+"""Steps, or three seasons if that is more. So a long window leaves no short series out."""
 _ROUND_SECONDS = [
     *(1, 2, 5, 10, 15, 20, 30),
     *(60 * minutes for minutes in (1, 2, 5, 10, 15, 20, 30)),
@@ -59,7 +61,7 @@ def windowing_of(config: Pipeline, partitions: Sequence[ParsedPartition], days: 
         step=step,
         season=season,
         max_gap=max(3, settings.input_window // 4) if settings.max_gap is None else settings.max_gap,
-        min_history=settings.min_history or math.ceil(settings.input_window / 2),
+        min_history=settings.min_history or min(math.ceil(settings.input_window / 2), max(3 * season, _ENOUGH_HISTORY)),
         spans_years=(days[-1] - days[0]).days >= 2 * 365,
         timezone=zone,
         weekdays=weekdays,
