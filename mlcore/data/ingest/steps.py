@@ -57,8 +57,9 @@ def later(micros: np.ndarray, steps: np.ndarray, step: Step) -> np.ndarray:
         return micros + steps * step.seconds * 1_000_000
     days = micros.astype("datetime64[us]").astype("datetime64[D]")
     month = days.astype("datetime64[M]")
-    target = month + steps * step.months
-    end = (target + 1).astype(days.dtype) - 1
+    one_day, one_month = np.timedelta64(1, "D"), np.timedelta64(1, "M")
+    target = month + steps * step.months * one_month
+    end = (target + one_month).astype(days.dtype) - one_day
     same_day = np.minimum(target.astype(days.dtype) + (days - month.astype(days.dtype)), end)
-    moved = np.where((days + 1).astype(month.dtype) > month, end, same_day)
+    moved = np.where((days + one_day).astype(month.dtype) > month, end, same_day)
     return micros + (moved - days).astype("timedelta64[us]").astype(np.int64)
