@@ -1,10 +1,13 @@
+import functools
 import gc
 import os
 import shutil
+import sys
 
 import pytest
 
-from tests.sharing import LoadedModels, built_once
+from mlcore.environment import expect_small_operations
+from tests.sharing import LoadedModels, analysed_once, built_once
 
 # Before any cloud client is imported: none may go looking for credentials or a metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -13,12 +16,23 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# As the `mlcore` command does for a table.
+expect_small_operations()
 
 
 def pytest_collection_finish():
     """The libraries are imported by now. As in mlcore's own processes, the collector need not keep walking them."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_analyses(tmp_path_factory):
+    """Many tests differ in nothing that tf.Transform's analysis reads."""
+    if "mlcore.pipeline.stages.runner" in sys.modules:  # Else the tests that were chosen need no tf.Transform.
+        from mlcore.features.transform import analysis
+
+        analysis.analyse = functools.partial(analysed_once, tmp_path_factory, analysis.analyse)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,8 @@ import shutil
 from collections import OrderedDict
 from pathlib import Path
 
+from mlcore.storage import locate
+
 
 def built_once(tmp_path_factory, name, build):
     """The folder that `build` has filled. The first worker to ask builds it, and the others wait for that."""
@@ -20,6 +22,20 @@ def built_once(tmp_path_factory, name, build):
             build(folder)
             folder.with_suffix(".built").touch()
     return folder
+
+
+def analysed_once(tmp_path_factory, analyse, encoder, pieces, beam_args, graph):
+    """Stands in for `analyse`, which takes seconds, and calls it once for the same encoder and rows."""
+    is_under_test = os.environ["PYTEST_CURRENT_TEST"].startswith(("tests/features/transform/", "tests/data/columns/"))
+    if is_under_test or beam_args or "://" in graph.url:
+        return analyse(encoder, pieces, beam_args, graph)
+    key = hashlib.sha256(repr(encoder).encode())
+    for table in (piece.read() for piece in pieces):
+        key.update(repr([table[each.name].to_pylist() for each in encoder.inputs]).encode())
+    folder = built_once(
+        tmp_path_factory, key.hexdigest(), lambda folder: analyse(encoder, pieces, [], locate(folder / "graph"))
+    )
+    return shutil.copytree(folder / "graph", graph.url)
 
 
 class LoadedModels:

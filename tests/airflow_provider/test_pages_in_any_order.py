@@ -4,13 +4,13 @@ import itertools
 import re
 from contextlib import suppress
 
-from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands import intervene
 from tests.airflow_provider.on_call import OnCall, header_of, text_of
+from tests.any_order import run_in_any_order
 
 DAYS = st.integers(2, 5)
 MOSTLY = st.sampled_from([True, True, True, False])
@@ -109,15 +109,7 @@ class Pages(RuleBasedStateMachine):
 
 
 def test_every_page_says_what_holds_now(tmp_path, monkeypatch):
-    count = itertools.count()
-
-    @seed(0)
-    def machine():
-        folder = tmp_path / str(next(count))
-        folder.mkdir()
+    def machine_in(folder):
         return Pages(OnCall(folder, str(folder / "root")).replace_heavy_stages(monkeypatch))
 
-    limits = settings(
-        max_examples=8, stateful_step_count=12, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-    )
-    run_state_machine_as_test(machine, settings=limits)
+    run_in_any_order(machine_in, tmp_path, sequences=8, steps=12)

@@ -1,16 +1,15 @@
 """Any order of plans, publishes, rollbacks, corrections and clean-ups leaves a whole live version."""
 
 import datetime as dt
-import itertools
 from contextlib import suppress
 
-from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, invariant, rule
 
 from mlcore.errors import ConfigError
 from mlcore.pipeline.commands.gc import collect
 from mlcore.pipeline.commands.intervene import rollback
+from tests.any_order import run_in_any_order
 from tests.registry.nights import Nights
 
 DAYS = st.integers(1, 4)
@@ -76,15 +75,7 @@ class Registry(RuleBasedStateMachine):
 
 
 def test_any_order_leaves_a_whole_live_version_whose_date_only_a_rollback_moves_back(tmp_path, monkeypatch):
-    count = itertools.count()
-
-    @seed(0)
-    def machine():
-        folder = tmp_path / str(next(count))
-        folder.mkdir()
+    def machine_in(folder):
         return Registry(Nights(folder, str(folder / "root")).replace_heavy_stages(monkeypatch))
 
-    limits = settings(
-        max_examples=20, stateful_step_count=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-    )
-    run_state_machine_as_test(machine, settings=limits)
+    run_in_any_order(machine_in, tmp_path, sequences=20, steps=25)
