@@ -21,7 +21,8 @@ from mlcore.tasks.scored import Scored
 
 Blended = tuple[Scores, list[Member], Arrays]
 """A blend's scores, its members, and its part of a checkpoint's arrays."""
-_LEAST_WEIGHT = 0.05
+_LEAST_WEIGHT = 0.3
+"""As a share of an equal weight. A member costs as much to serve whatever its weight."""
 # The weights are drawn towards equal ones, about as strongly as by this many rows. A small eval split is noisy.
 _PRIOR_ROWS = 30
 _MOST_ROWS = 100_000
@@ -127,7 +128,7 @@ def blend_weights(members: list[Scored]) -> np.ndarray:
     members = [each.take(units % step == 0) for each in members]
     weights, losses = np.zeros(len(members)), np.array([mean_loss(each) for each in members])
     kept = np.flatnonzero(~(losses / members[0].task.blend_cutoff > losses.min())).tolist()
-    while (found := _optimal_weights([members[index] for index in kept])).min() < _LEAST_WEIGHT:
+    while (found := _optimal_weights([members[index] for index in kept])).min() < _LEAST_WEIGHT / len(members):
         del kept[found.argmin()]
     weights[kept] = found
     return weights

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from mlcore.learners.base import Fitted, Init, Learner, Work
+from mlcore.learners.base import LARGE_TABLE_ROWS, Fitted, Init, Learner, Work
 from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.setup import Setup
 from mlcore.records.model import LabelSpec
@@ -58,9 +58,9 @@ class BlendLearner(Learner):
         stepwise, planned = _stepwise(members), self.planned(train, init)
         # A refit has no rows to weigh the members on, so it keeps their weights.
         kept = init.model.checkpoint.members if init and init.is_refit else []
-        names = [each.name for each in kept if _is_served(each, stepwise, train.label)] or list(members)
         # Only a record that names the base model tells the gate which rows this one has seen through it.
         base = init if kept or planned.base_model else None
+        names = _worth_fitting(members, train, base)
         whole, masks = train, self._masks(train, valid, base)
         train, valid = train.hiding(masks), valid and valid.hiding(masks)
         finished = self._finished([name for name in names if name != stepwise], train, valid, base, work)
@@ -114,6 +114,18 @@ class BlendLearner(Learner):
 
         fitted = self.setup.cluster.chief_first(side_by_side)
         return {name: fitted.get(name) or fit(name) for name in names}
+
+
+def _worth_fitting(members: Members, train: "Dataset", base: Init | None) -> list[str]:
+    """A refit leaves out what the blend had dropped. So does a warm start on a large table, but for the last member."""
+    stepwise, before = _stepwise(members), base.model.checkpoint.members if base else []
+    served = {each.name for each in before if _is_served(each, stepwise, train.label)}
+    if not (base and served):
+        return list(members)
+    if base.is_refit:
+        return [name for name in members if name in served]
+    is_continued = train.rows >= LARGE_TABLE_ROWS and base.shares_graph(train)
+    return [name for name in members if name in served or name == stepwise or not is_continued]
 
 
 def _hidden_note(train: "Dataset") -> str:
