@@ -21,6 +21,8 @@ _MOST_CELLS = 40_000_000
 _BINS_OF_ALL_COLUMNS = 16_384
 _FEWEST_ROUNDS = 60
 _FEWEST_LEAVES = 6
+# With many rows and little noise, many small trees beat few large ones. They get more work, and a higher rate.
+_SMALL_LEAVES, _SMALL_TREES_FACTOR = 28, 2.5
 # A tree's parts grow with the root of the rows. Serving joins a mask for each part and column.
 _ROWS_FOR_ONE_PART, _MOST_PARTS, _MOST_MASKS_OF_A_TREE = 3000, 1600, 128
 # Early stopping waits for as many rounds as have rates that add up to this.
@@ -82,15 +84,17 @@ class Size:
         return min(self.rows, self.workers * _MOST_CELLS // (self.columns.count + 4 * self._units))
 
     def shapes(self, recipe: Recipe) -> list[Shape]:
-        """Those worth trying, with their most rounds. Small trees win where labels are noisy and rows are few."""
+        """Those worth trying, with their most rounds. The smallest win where labels are noisy and rows are few."""
         wanted = round(math.sqrt(self.rows / self._units / _ROWS_FOR_ONE_PART))
         parts = min(wanted, _MOST_MASKS_OF_A_TREE // max(self.columns.count, 16))
-        sizes = [PART_LEAVES * max(parts, 1)] + [_FEWEST_LEAVES] * (not self._has_many_rows)
-        return [Shape(leaves, self._rounds(recipe, leaves)) for leaves in sizes]
+        sizes = PART_LEAVES * max(parts, 1), _SMALL_LEAVES if self._has_many_rows else _FEWEST_LEAVES
+        large, small = (Shape(leaves, self._rounds(recipe, leaves)) for leaves in sizes)
+        return [large] if self._has_many_rows and small.rounds < 3 * large.rounds else [large, small]
 
     def options(self, recipe: Recipe, leaves: int) -> dict[str, Any]:
         """LightGBM's. Fewer rounds make up for it with a higher rate."""
         rate = recipe.rate * math.sqrt(recipe.rounds / self._rounds(recipe, leaves))
+        rate *= _SMALL_TREES_FACTOR if leaves == _SMALL_LEAVES else 1
         options = {**_SHARED, **recipe.options, "num_leaves": leaves, "learning_rate": rate, "max_bin": self._bins}
         if self.workers > 1:
             options |= {"tree_learner": "data", "num_machines": self.workers}
@@ -106,7 +110,8 @@ class Size:
         # A row's derivatives and its score cost about as much as six columns.
         rows = replace(self, workers=1).sampled_rows * (self.columns.count + 6)
         histograms = leaves * self.columns.count * min(self._bins, self.rows)
-        affordable = (_WORK + _WORK_FOR_A_ROW * self.rows) / self._units / (rows + histograms)
+        work = _WORK * _SMALL_TREES_FACTOR if leaves == _SMALL_LEAVES else _WORK + _WORK_FOR_A_ROW * self.rows
+        affordable = work / self._units / (rows + histograms)
         servable = min(recipe.rounds, _MOST_PARTS / math.ceil(leaves / PART_LEAVES)) / self._units**0.75
         return math.ceil(max(_FEWEST_ROUNDS, min(servable, affordable)))
 
