@@ -31,9 +31,9 @@ def test_the_sample_does_not_grow_with_the_table(count):
     assert Size(10**9, columns(count), BINARY).sampled_rows <= 4e7 / count
 
 
-def test_trees_grow_with_the_rows_and_only_a_small_table_also_tries_small_ones():
+def test_trees_grow_with_the_rows_and_small_ones_are_tried_too_unless_the_table_is_huge():
     leaves = [[each.leaves for each in Size(rows, columns(10), BINARY).shapes(RECIPES["trees"])] for rows in ROWS]
-    assert leaves == [[30, 6], [90, 6], [240], [240]]
+    assert leaves == [[30, 6], [90, 6], [240, 28], [240]]
     assert Size(300_000, columns(100), BINARY).shapes(RECIPES["trees"])[0].leaves == 30
 
 
