@@ -18,7 +18,7 @@ from mlcore.tasks import task_of
 Group = tuple[int, ...]
 
 _MOST_SHIFT = 1 / 12
-_MOST_BUFFER_BYTES = 256 * 2**20
+_MOST_BUFFER_BYTES = 128 * 2**20
 _FILES_THAT_MIX = 16
 
 
