@@ -75,7 +75,8 @@ def expect_small_operations() -> None:
     They run side by side, and dividing each over all cores too makes a training step half as long again. The graph
     optimizer takes most of a model's first call, and makes no later one quicker.
     """
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, cores // 2)))
     os.environ[_SMALL_OPERATIONS] = "1"
     _set_optimizer_options()
 
