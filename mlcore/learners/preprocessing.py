@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from mlcore.features.transform.encoders import Encoder
 
-REVISION = 4
+REVISION = 5
 """The transform stage's."""
 _SETTINGS = {
     **dict.fromkeys(("task", "label", "positive_label", "label_inputs", "features", "weight", "split"), True),

@@ -18,7 +18,7 @@ from mlcore.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-REVISION = 2
+REVISION = 3
 _TRAINING_SETTINGS = {"model", "train", "select", "tune"}
 
 
