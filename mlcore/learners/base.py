@@ -80,6 +80,10 @@ class Init:
         is_kept = before.choice and now.choice and before.choice.analysis.id == now.choice.analysis.id
         return bool(is_kept or self.model.train.graph == train.graph) and before.label.classes == now.label.classes
 
+    def can_continue_trees(self, train: "Dataset") -> bool:
+        """Whether the model's trees may get more rounds on these examples, where otherwise they are fitted anew."""
+        return train.rows >= LARGE_TABLE_ROWS and self.shares_graph(train)
+
     def divided(self, train: "Dataset") -> tuple[list[ExampleFile], list[ExampleFile]]:
         """The files whose rows the model has trained on, and the others."""
         from mlcore.data.ingest.split_rules import covers

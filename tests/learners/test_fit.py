@@ -86,7 +86,7 @@ def test_a_warm_start_continues_the_network_and_fits_new_trees(blend, splits, wo
 
 
 def test_on_a_large_table_a_warm_start_leaves_out_the_trees_that_had_no_weight(blend, splits, work, monkeypatch):
-    monkeypatch.setattr("mlcore.learners.blend.learner.LARGE_TABLE_ROWS", 0)
+    monkeypatch.setattr("mlcore.learners.base.LARGE_TABLE_ROWS", 0)
     weights = zip(blend.checkpoint.members, (1, 0, 0), strict=True)
     members = [each.model_copy(update={"weight": weight}) for each, weight in weights]
     base = replace(blend, checkpoint=blend.checkpoint.model_copy(update={"members": members}))
@@ -96,7 +96,7 @@ def test_on_a_large_table_a_warm_start_leaves_out_the_trees_that_had_no_weight(b
 
 
 def test_a_large_forest_goes_on_in_its_own_units_when_the_labels_scale_has_moved(splits, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "LARGE_TABLE_ROWS", 0)
+    monkeypatch.setattr("mlcore.learners.base.LARGE_TABLE_ROWS", 0)
     train, valid, test = splits
     trees = BoosterLearner(setup())
     first = trees.fit(train, valid, None, Work(locate(tmp_path / "first")))

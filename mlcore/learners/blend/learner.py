@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from mlcore.learners.base import LARGE_TABLE_ROWS, Fitted, Init, Learner, Work
+from mlcore.learners.base import Fitted, Init, Learner, Work
 from mlcore.learners.preprocessing import Preprocessor
 from mlcore.learners.setup import Setup
 from mlcore.records.model import LabelSpec
@@ -124,7 +124,7 @@ def _worth_fitting(members: Members, train: "Dataset", base: Init | None) -> lis
         return list(members)
     if base.is_refit:
         return [name for name in members if name in served]
-    is_continued = train.rows >= LARGE_TABLE_ROWS and base.shares_graph(train)
+    is_continued = base.can_continue_trees(train)
     return [name for name in members if name in served or name == stepwise or not is_continued]
 
 

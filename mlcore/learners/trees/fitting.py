@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlcore.config.training import Train
-from mlcore.learners.base import LARGE_TABLE_ROWS, Fitted, Init
+from mlcore.learners.base import Fitted, Init
 from mlcore.learners.dataset import Arrays, Dataset
 from mlcore.learners.trees.boosting import RECIPES, Boosting, Shape, Size
 from mlcore.learners.trees.compiled import CompiledForest
@@ -69,7 +69,7 @@ def boosted(
 
 def _continued(boosting: Boosting, train: Dataset, init: Init, shapes: list[Shape], place: Place) -> Forest | None:
     """The earlier forest, with a few more rounds on the new rows and as many old ones. None if it should not go on."""
-    if train.rows < LARGE_TABLE_ROWS or not init.shares_graph(train):
+    if not init.can_continue_trees(train):
         return None
     forest, spec = stored_forest(init.model)
     old, new = (replace(train, spec=spec, files=files) for files in init.divided(train))
